@@ -1,0 +1,107 @@
+//! The bytes of every stored form: LEB128 integers, little-endian words and counted strings.
+//! Reading checks every length and range, because `RESTORE` hands us whatever a client sent.
+
+use std::ops::RangeInclusive;
+
+use smallvec::SmallVec;
+
+/// Stored bytes that this release cannot have written.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Damaged;
+
+/// Refuses a stored form in which `holds` is false.
+pub fn require(holds: bool) -> Result<(), Damaged> {
+    if holds { Ok(()) } else { Err(Damaged) }
+}
+
+#[derive(Default)]
+pub struct Writer(SmallVec<[u8; 128]>);
+
+impl Writer {
+    pub fn byte(&mut self, byte: u8) {
+        self.0.push(byte);
+    }
+
+    pub fn flag(&mut self, flag: bool) {
+        self.byte(flag.into());
+    }
+
+    /// For counts and other numbers that are usually small.
+    pub fn number(&mut self, mut number: u64) {
+        while number >= 0x80 {
+            self.byte(number as u8 | 0x80);
+            number >>= 7;
+        }
+        self.byte(number as u8);
+    }
+
+    /// For times, tokens and hashes, which are always large.
+    pub fn word(&mut self, word: u64) {
+        self.raw(&word.to_le_bytes());
+    }
+
+    pub fn string(&mut self, bytes: &[u8]) {
+        self.number(bytes.len() as u64);
+        self.raw(bytes);
+    }
+
+    pub fn raw(&mut self, bytes: &[u8]) {
+        self.0.extend_from_slice(bytes);
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+pub struct Reader<'a>(&'a [u8]);
+
+impl<'a> Reader<'a> {
+    pub fn new(bytes: &'a [u8]) -> Self {
+        Self(bytes)
+    }
+
+    pub fn byte(&mut self) -> Result<u8, Damaged> {
+        self.array().map(|[byte]| byte)
+    }
+
+    pub fn flag(&mut self) -> Result<bool, Damaged> {
+        Ok(self.number(0..=1)? == 1)
+    }
+
+    pub fn number(&mut self, valid: RangeInclusive<u64>) -> Result<u64, Damaged> {
+        let mut number = 0;
+        for shift in (0..64).step_by(7) {
+            let byte = self.byte()?;
+            number |= u64::from(byte & 0x7f) << shift;
+            if byte < 0x80 {
+                return require(valid.contains(&number)).map(|()| number);
+            }
+        }
+        Err(Damaged)
+    }
+
+    pub fn word(&mut self, valid: RangeInclusive<u64>) -> Result<u64, Damaged> {
+        let word = u64::from_le_bytes(self.array()?);
+        require(valid.contains(&word)).map(|()| word)
+    }
+
+    pub fn string(&mut self, max_len: usize) -> Result<&'a [u8], Damaged> {
+        let len = self.number(0..=max_len as u64)?;
+        self.0.split_off(..len as usize).ok_or(Damaged)
+    }
+
+    pub fn array<const N: usize>(&mut self) -> Result<[u8; N], Damaged> {
+        let (array, rest) = self.0.split_first_chunk().ok_or(Damaged)?;
+        self.0 = rest;
+        Ok(*array)
+    }
+
+    pub fn rest(self) -> &'a [u8] {
+        self.0
+    }
+
+    pub fn finish(self) -> Result<(), Damaged> {
+        require(self.0.is_empty())
+    }
+}

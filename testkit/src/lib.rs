@@ -1,0 +1,1 @@
+//! Starts real servers on loopback for the tests, the benchmark and the demo.
