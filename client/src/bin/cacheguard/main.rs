@@ -1,0 +1,48 @@
+//! The `cacheguard` command.
+
+mod exit;
+mod options;
+mod status;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use options::Options;
+
+/// Load, follow, lock and inspect servers that run the cacheguard module
+#[derive(Parser)]
+#[command(name = "cacheguard", version, after_help = exit::HELP)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Status(status::Args),
+}
+
+async fn run(command: Command, options: &Options) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Status(args) => status::run(args, options).await,
+    }
+}
+
+fn main() -> ExitCode {
+    let matches = Options::accept_urls(Arguments::command()).get_matches();
+    let mut arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    arguments.options.collect_urls(&matches);
+    let Arguments { command, options } = arguments;
+    let outcome = tokio::runtime::Runtime::new()
+        .map_err(anyhow::Error::from)
+        .and_then(|runtime| {
+            let outcome = runtime.block_on(run(command, &options));
+            // A thread may be stuck reading standard input.
+            runtime.shutdown_background();
+            outcome
+        });
+    outcome.unwrap_or_else(|error| exit::report(&error, options.json))
+}

@@ -1,0 +1,180 @@
+//! Where the servers are and how to log in.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use redis::{
+    ClientTlsConfig, ConnectionAddr, IntoConnectionInfo, ProtocolVersion, RedisConnectionInfo,
+    TlsCertificates, io::tcp::TcpSettings,
+};
+
+use super::url::{self, Address};
+use crate::{Error, Result};
+
+/// A deployment's address, credentials and time limits. `Debug` and `Display` show the address only.
+#[derive(Clone)]
+pub struct Config {
+    pub(super) seeds: Vec<Address>,
+    /// The primary's name, when the seeds are Sentinels.
+    pub(super) service: Option<String>,
+    pub(super) database: u32,
+    pub user: Option<String>,
+    pub password: Option<String>,
+    pub sentinel_user: Option<String>,
+    pub sentinel_password: Option<String>,
+    pub tls: Option<Tls>,
+    /// The longest wait for a connection or for a reply. 5 s by default.
+    pub timeout: Duration,
+    /// How long a command is retried through an outage or a failover. 5 s by default.
+    pub retry_for: Duration,
+}
+
+/// PEM files, named as in `redis-cli`. Without `cacert` the system's authorities are trusted.
+#[derive(Clone, Debug, Default)]
+pub struct Tls {
+    pub cacert: Option<PathBuf>,
+    pub cert: Option<PathBuf>,
+    pub key: Option<PathBuf>,
+    /// Accept a trusted certificate that was issued for another host name, as `redis-cli` does.
+    pub any_hostname: bool,
+    /// Accept any certificate.
+    pub insecure: bool,
+}
+
+impl Config {
+    /// Reads `redis[s]://[[user:]password@]host[:port][,host[:port]...][/db]`,
+    /// `redis[s]+sentinel://[[user:]password@]host[:port][,...]/name[/db]` or `unix:///path`.
+    pub fn from_url(url: &str) -> Result<Self> {
+        let url = url::parse(url).map_err(|why| Error::Config(format!("bad Redis URL: {why}")))?;
+        Ok(Self {
+            seeds: url.addresses,
+            service: url.service,
+            database: url.database,
+            user: url.user,
+            password: url.password,
+            sentinel_user: None,
+            sentinel_password: None,
+            tls: url.tls.then(Tls::default),
+            timeout: Duration::from_secs(5),
+            retry_for: Duration::from_secs(5),
+        })
+    }
+
+    pub(super) fn server_dialer(&self) -> Result<Dialer> {
+        self.dialer(&self.user, &self.password, self.database)
+    }
+
+    pub(super) fn sentinel_dialer(&self) -> Result<Dialer> {
+        self.dialer(&self.sentinel_user, &self.sentinel_password, 0)
+    }
+
+    fn dialer(&self, user: &Option<String>, password: &Option<String>, db: u32) -> Result<Dialer> {
+        let mut login = RedisConnectionInfo::default()
+            .set_protocol(ProtocolVersion::RESP3)
+            .set_skip_set_lib_name()
+            .set_db(db.into());
+        if let Some(user) = user {
+            // Without a password no login is sent, and commands would run as the default user.
+            login = login.set_username(user).set_password("");
+        }
+        if let Some(password) = password {
+            login = login.set_password(password);
+        }
+        let tls = match &self.tls {
+            Some(tls) => Some((tls.clone(), tls.read_files()?)),
+            None => None,
+        };
+        Ok(Dialer {
+            login,
+            tls,
+            timeout: self.timeout,
+        })
+    }
+}
+
+impl fmt::Display for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let seeds: Vec<_> = self.seeds.iter().map(Address::to_string).collect();
+        f.write_str(&seeds.join(","))?;
+        self.service
+            .iter()
+            .try_for_each(|name| write!(f, "/{name}"))
+    }
+}
+
+impl fmt::Debug for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Config({self})")
+    }
+}
+
+impl Tls {
+    fn read_files(&self) -> Result<TlsCertificates> {
+        let client_tls = match (&self.cert, &self.key) {
+            (Some(cert), key) => Some(ClientTlsConfig {
+                client_cert: read(cert)?,
+                client_key: read(key.as_ref().unwrap_or(cert))?,
+            }),
+            (None, Some(_)) => return Err(Error::Config("a TLS key needs its certificate".into())),
+            (None, None) => None,
+        };
+        Ok(TlsCertificates {
+            client_tls,
+            root_cert: self.cacert.as_deref().map(read).transpose()?,
+        })
+    }
+}
+
+fn read(path: &Path) -> Result<Vec<u8>> {
+    std::fs::read(path).map_err(|why| Error::Config(format!("{}: {why}", path.display())))
+}
+
+/// All it takes to connect to any node of one deployment.
+pub(super) struct Dialer {
+    login: RedisConnectionInfo,
+    tls: Option<(Tls, TlsCertificates)>,
+    pub timeout: Duration,
+}
+
+impl Dialer {
+    pub fn client(&self, address: &Address) -> redis::RedisResult<redis::Client> {
+        let info = self
+            .transport(address)
+            .into_connection_info()?
+            .set_tcp_settings(TcpSettings::default().set_nodelay(true))
+            .set_redis_settings(self.login.clone());
+        let Some((_, certificates)) = self.tls.as_ref() else {
+            return redis::Client::open(info);
+        };
+        choose_crypto_provider();
+        let client = redis::Client::build_with_tls(info, certificates.clone())?;
+        let info = client.get_connection_info().clone();
+        let mut transport = info.addr().clone();
+        let any_hostname = self.tls.as_ref().is_some_and(|(tls, _)| tls.any_hostname);
+        transport.set_danger_accept_invalid_hostnames(any_hostname);
+        redis::Client::open(info.set_addr(transport))
+    }
+
+    fn transport(&self, address: &Address) -> ConnectionAddr {
+        match (address.clone(), &self.tls) {
+            (Address::Unix(path), _) => ConnectionAddr::Unix(path),
+            (Address::Tcp(host, port), None) => ConnectionAddr::Tcp(host, port),
+            (Address::Tcp(host, port), Some((tls, _))) => ConnectionAddr::TcpTls {
+                host,
+                port,
+                insecure: tls.insecure,
+                tls_params: None,
+            },
+        }
+    }
+}
+
+/// An application that has installed a provider keeps it.
+#[allow(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange, but builds in seconds anywhere"
+)]
+fn choose_crypto_provider() {
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}

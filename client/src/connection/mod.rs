@@ -1,0 +1,142 @@
+//! Connections to a deployment: one server, a primary watched by Sentinels, or a cluster.
+//!
+//! The redis crate supplies the sockets. Routing is done here, because its cluster client can
+//! neither find a module command's key nor lend a connection to a node for a blocking command.
+
+mod config;
+mod link;
+mod node;
+mod route;
+mod topology;
+mod url;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use futures_util::future::join_all;
+use redis::{FromRedisValue, Pipeline, Value};
+use tokio::time::{Duration, Instant};
+
+use crate::{Error, Result};
+pub use config::{Config, Tls};
+pub use node::Node;
+pub use route::Request;
+use route::{Retries, Route};
+use topology::Topology;
+
+/// A demoted primary takes writes until a Sentinel tells it, so errors alone would come too late.
+const SENTINEL_POLL: Duration = Duration::from_millis(500);
+
+/// Reconnects, follows redirections and failovers, and is cheap to clone and share.
+#[derive(Clone)]
+pub struct Connection {
+    topology: Arc<Topology>,
+    retry_for: Duration,
+}
+
+impl Connection {
+    /// Connects to a URL; see [`Config::from_url`].
+    pub async fn open(url: &str) -> Result<Self> {
+        Self::with_config(&Config::from_url(url)?).await
+    }
+
+    /// Fails at once if no server answers. A cluster is recognised by itself.
+    pub async fn with_config(config: &Config) -> Result<Self> {
+        let topology = Arc::new(Topology::discover(config).await?);
+        if topology.has_sentinels() {
+            tokio::spawn(follow_sentinels(Arc::downgrade(&topology)));
+        }
+        Ok(Self {
+            topology,
+            retry_for: config.retry_for,
+        })
+    }
+
+    pub fn is_cluster(&self) -> bool {
+        self.topology.is_cluster()
+    }
+
+    /// The primaries as they are now, in order of address.
+    pub async fn primaries(&self) -> Result<Vec<Node>> {
+        self.topology.refresh(Instant::now()).await?;
+        Ok(self.topology.primaries())
+    }
+
+    /// The primary last known to serve a slot.
+    pub fn primary_of(&self, slot: u16) -> Node {
+        self.topology.primary_of(slot)
+    }
+
+    /// Runs a command. One that surely didn't run is retried for [`Config::retry_for`]; one whose
+    /// reply was lost, only if it is [`Request::repeatable`].
+    pub async fn query<T: FromRedisValue>(&self, request: &Request) -> Result<T> {
+        let reply = self.pipeline(std::slice::from_ref(request)).await.remove(0);
+        Ok(T::from_redis_value(reply?)?)
+    }
+
+    /// Runs commands for any keys, as one pipeline to each primary, and gives each one's outcome.
+    /// They run in order on their node, except that one which is retried runs after the others.
+    pub async fn pipeline(&self, requests: &[Request]) -> Vec<Result<Value>> {
+        let route = |request| Route::new(request, &self.topology);
+        let mut pending: Vec<_> = requests.iter().map(route).enumerate().collect();
+        let mut outcomes = vec![Ok(Value::Nil); requests.len()];
+        let mut retries = Retries::new(self.retry_for);
+        loop {
+            for (index, outcome) in send_by_node(&pending).await {
+                outcomes[index] = outcome;
+            }
+            let error_of = |index: &usize| outcomes[*index].as_ref().err();
+            pending.retain(|(index, route)| error_of(index).is_some_and(|e| route.may_retry(e)));
+            let errors: Vec<&Error> = pending.iter().filter_map(|(i, _)| error_of(i)).collect();
+            if errors.is_empty() || !retries.prepare(&errors, &self.topology).await {
+                return outcomes;
+            }
+            for ((_, route), error) in pending.iter_mut().zip(errors) {
+                route.redirect(error, &self.topology);
+            }
+        }
+    }
+}
+
+type Numbered<T> = (usize, T);
+
+async fn send_by_node(routes: &[Numbered<Route<'_>>]) -> Vec<Numbered<Result<Value>>> {
+    let mut groups = HashMap::<_, Vec<_>>::new();
+    for route in routes {
+        groups
+            .entry(route.1.node.address())
+            .or_default()
+            .push(route);
+    }
+    let sends: Vec<_> = groups.values().map(|group| send_to_node(group)).collect();
+    join_all(sends).await.into_iter().flatten().collect()
+}
+
+async fn send_to_node(routes: &[&Numbered<Route<'_>>]) -> Vec<Numbered<Result<Value>>> {
+    let mut pipeline = Pipeline::with_capacity(routes.len());
+    routes
+        .iter()
+        .for_each(|(_, route)| route.write(&mut pipeline));
+    let mut replies = routes[0]
+        .1
+        .node
+        .send_all(&pipeline)
+        .await
+        .map(Vec::into_iter);
+    let outcome = |(index, route): &&Numbered<Route>| match &mut replies {
+        Ok(replies) => (*index, route.read(replies)),
+        Err(error) => (*index, Err(error.clone())),
+    };
+    routes.iter().map(outcome).collect()
+}
+
+async fn follow_sentinels(topology: Weak<Topology>) {
+    loop {
+        tokio::time::sleep(SENTINEL_POLL).await;
+        let Some(topology) = topology.upgrade() else {
+            return;
+        };
+        // While no Sentinel answers, the last known primary stays in use.
+        let _ = topology.refresh(Instant::now()).await;
+    }
+}

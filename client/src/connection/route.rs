@@ -1,0 +1,134 @@
+//! A command on its way to the primary that serves its key.
+
+use redis::{Cmd, Pipeline, Value, cmd};
+use tokio::time::{Duration, Instant};
+
+use super::node::Node;
+use super::topology::Topology;
+use crate::{Error, Result, slot};
+
+/// A command, and the key that decides where it goes: the redis crate knows no module's keys.
+#[derive(Clone)]
+pub struct Request {
+    slot: u16,
+    command: Cmd,
+    repeatable: bool,
+}
+
+impl Request {
+    pub fn new(key: impl AsRef<[u8]>, command: Cmd) -> Self {
+        Self {
+            slot: slot::of(key.as_ref()),
+            command,
+            repeatable: false,
+        }
+    }
+
+    /// A command whose first argument is its key.
+    pub fn keyed(name: &str, key: impl AsRef<[u8]>) -> Self {
+        Self::new(&key, cmd(name)).arg(key.as_ref())
+    }
+
+    #[must_use]
+    pub fn arg(mut self, argument: impl redis::ToRedisArgs) -> Self {
+        self.command.arg(argument);
+        self
+    }
+
+    /// Marks the command as safe to run twice, so that it is sent again when its reply is lost.
+    #[must_use]
+    pub fn repeatable(mut self) -> Self {
+        self.repeatable = true;
+        self
+    }
+}
+
+/// Where a request goes next.
+pub(super) struct Route<'a> {
+    request: &'a Request,
+    pub node: Node,
+    /// The slot is being imported by `node`, which serves it only after `ASKING`.
+    asking: bool,
+}
+
+impl<'a> Route<'a> {
+    pub fn new(request: &'a Request, topology: &Topology) -> Self {
+        Self {
+            request,
+            node: topology.primary_of(request.slot),
+            asking: false,
+        }
+    }
+
+    pub fn write(&self, pipeline: &mut Pipeline) {
+        if self.asking {
+            pipeline.cmd("ASKING");
+        }
+        pipeline.add_command(self.request.command.clone());
+    }
+
+    /// Takes the replies to what `write` wrote.
+    pub fn read(&self, replies: &mut impl Iterator<Item = Result<Value>>) -> Result<Value> {
+        let reply = replies.nth(self.asking.into());
+        reply.unwrap_or_else(|| Err(Error::Reply("too few replies".into())))
+    }
+
+    pub fn may_retry(&self, error: &Error) -> bool {
+        error.is_deferral() || (self.request.repeatable && error.is_transient())
+    }
+
+    /// Follows a redirection, or else the map, which the caller has refreshed.
+    pub fn redirect(&mut self, error: &Error, topology: &Topology) {
+        self.asking = error.code() == Some("ASK");
+        let target = match error {
+            Error::Server { code, message } if code == "ASK" || code == "MOVED" => {
+                let target = message.split(' ').nth(1);
+                target.and_then(|target| self.node.address().redirected(target))
+            }
+            _ => None,
+        };
+        self.node = match target {
+            Some(address) => topology.node(&address),
+            None => topology.primary_of(self.request.slot),
+        };
+    }
+}
+
+/// Paces retries: two at once, which is what a redirection takes, then with growing pauses.
+pub(super) struct Retries {
+    patience: Duration,
+    deadline: Option<Instant>,
+    count: u32,
+}
+
+impl Retries {
+    const AT_ONCE: u32 = 2;
+
+    pub fn new(patience: Duration) -> Self {
+        Self {
+            patience,
+            deadline: None,
+            count: 0,
+        }
+    }
+
+    /// Prepares another attempt after these errors. False once patience has run out.
+    pub async fn prepare(&mut self, errors: &[&Error], topology: &Topology) -> bool {
+        let now = Instant::now();
+        let deadline = *self.deadline.get_or_insert(now + self.patience);
+        let redirected = |error: &&Error| matches!(error.code(), Some("ASK" | "MOVED"));
+        self.count += 1;
+        if self.count > Self::AT_ONCE || !errors.iter().all(redirected) {
+            let pause = Duration::from_millis(2 << self.count.min(7));
+            if now + pause > deadline {
+                return false;
+            }
+            tokio::time::sleep(pause).await;
+        }
+        if errors.iter().any(|error| error.code() != Some("ASK")) {
+            // If the survey fails, the old map stands and the next attempt reports the outage.
+            let _ = topology.refresh(now).await;
+        }
+        true
+    }
+}

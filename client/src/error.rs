@@ -1,0 +1,93 @@
+//! What can go wrong between a caller and the servers. No message holds a password.
+
+use redis::RedisError;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A URL, a certificate or an option is unusable.
+    #[error("{0}")]
+    Config(String),
+    /// The command was not run.
+    #[error("cannot reach {address}: {reason}")]
+    Unreachable { address: String, reason: String },
+    /// The command was sent, and may or may not have run.
+    #[error("no reply from {address}: {reason}")]
+    NoReply { address: String, reason: String },
+    #[error("{address} refused the login: {reason}")]
+    Login { address: String, reason: String },
+    #[error("{address} does not have the cacheguard module loaded")]
+    NoModule { address: String },
+    /// The server's error reply, such as `NOSEQ` or `OOM`.
+    #[error("{code} {message}")]
+    Server { code: String, message: String },
+    #[error("unexpected reply: {0}")]
+    Reply(String),
+}
+
+impl Error {
+    /// The first word of the server's error reply.
+    pub fn code(&self) -> Option<&str> {
+        match self {
+            Self::Server { code, .. } => Some(code),
+            _ => None,
+        }
+    }
+
+    /// Whether this is an outage, a failover or a slot on the move, which time may heal.
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::NoReply { .. }) || self.is_deferral()
+    }
+
+    /// Whether the command surely did not run, and may succeed later or elsewhere.
+    pub(crate) fn is_deferral(&self) -> bool {
+        const CODES: [&str; 9] = [
+            "ASK",
+            "BUSY",
+            "CLUSTERDOWN",
+            "LOADING",
+            "MASTERDOWN",
+            "MOVED",
+            "READONLY",
+            "TRYAGAIN",
+            "UNBLOCKED",
+        ];
+        matches!(self, Self::Unreachable { .. }) || self.code().is_some_and(|c| CODES.contains(&c))
+    }
+
+    pub(crate) fn unreachable(address: impl ToString, reason: impl ToString) -> Self {
+        Self::Unreachable {
+            address: address.to_string(),
+            reason: reason.to_string(),
+        }
+    }
+
+    pub(crate) fn no_reply(address: impl ToString, reason: impl ToString) -> Self {
+        Self::NoReply {
+            address: address.to_string(),
+            reason: reason.to_string(),
+        }
+    }
+
+    pub(crate) fn while_connecting(address: impl ToString, error: RedisError) -> Self {
+        let refused = error.kind() == redis::ErrorKind::AuthenticationFailed;
+        let reason = match error.code() {
+            Some("NOAUTH") => "it needs a password",
+            Some("WRONGPASS") => "wrong user or password",
+            _ if refused => "wrong user or password",
+            _ => return Self::unreachable(address, error),
+        };
+        Self::Login {
+            address: address.to_string(),
+            reason: reason.into(),
+        }
+    }
+}
+
+impl From<redis::ParsingError> for Error {
+    fn from(error: redis::ParsingError) -> Self {
+        Self::Reply(error.to_string())
+    }
+}
