@@ -1,1 +1,24 @@
 //! Starts real servers on loopback for the tests, the benchmark and the demo.
+//!
+//! Whatever goes wrong here panics, with the command or the server's log in the message.
+
+mod build;
+mod client;
+mod command;
+mod port;
+mod process;
+mod reply;
+mod server;
+mod trio;
+mod wait;
+
+pub use build::{cargo, module_path, workspace_root};
+pub use client::{Client, Info};
+pub use command::{Arg, Command, split_words};
+pub use port::Port;
+pub use process::Process;
+pub use reply::{Read, Reply};
+pub use server::{Server, ServerBuilder, server_binary};
+pub use tempfile::{TempDir, tempdir};
+pub use trio::Trio;
+pub use wait::{PATIENCE, eventually, eventually_some, within};

@@ -1,0 +1,96 @@
+//! A primary, its replica and its files, which must always hold the same data.
+
+use crate::{Client, Server, ServerBuilder, eventually};
+
+/// A primary that writes an AOF, and a replica of it.
+#[derive(Debug)]
+pub struct Trio {
+    pub primary: Server,
+    pub replica: Server,
+}
+
+impl Trio {
+    pub fn start() -> Self {
+        Self::from(Server::builder())
+    }
+
+    /// Gives both servers more options.
+    pub fn with(args: &str) -> Self {
+        Self::from(Server::builder().args(args))
+    }
+
+    /// A connection to the primary.
+    pub fn client(&self) -> Client {
+        self.primary.client()
+    }
+
+    /// Waits until the replica has caught up.
+    #[track_caller]
+    pub fn sync(&self) {
+        self.replica.await_sync(&self.primary);
+    }
+
+    /// Checks the replica's digest alone. Cheap, and leaves the primary untouched.
+    #[track_caller]
+    pub fn assert_replica_agrees(&self) {
+        self.assert_agrees("the replica", || {
+            self.sync();
+            self.replica.digest()
+        });
+    }
+
+    /// Checks the replica, the AOF as written so far, and an RDB. Leaves the primary untouched.
+    #[track_caller]
+    pub fn assert_same_digest(&self) {
+        self.assert_replica_agrees();
+        self.assert_agrees("the AOF", || self.reloaded("--appendonly yes"));
+        self.assert_agrees("the RDB", || {
+            self.client().ok("SAVE");
+            self.reloaded("--appendonly no")
+        });
+    }
+
+    /// Rewrites the AOF, with and without the RDB preamble, and checks each.
+    #[track_caller]
+    pub fn assert_rewrites_agree(&self) {
+        for preamble in ["yes", "no"] {
+            let mut client = self.client();
+            client.ok(["CONFIG", "SET", "aof-use-rdb-preamble", preamble]);
+            self.assert_agrees(&format!("the AOF with preamble {preamble}"), || {
+                self.primary.rewrite_aof();
+                self.reloaded("--appendonly yes")
+            });
+        }
+    }
+
+    /// The digest of another server that loads the primary's files. It starts as the replica
+    /// of an unused port, since a start as a primary is a recovery and changes data.
+    fn reloaded(&self, args: &str) -> String {
+        let nobody = crate::Port::reserve();
+        let options = Server::builder().files_from(self.primary.dir()).args(args);
+        let replica_of = format!("--replicaof 127.0.0.1 {}", nobody.number());
+        options.args(&replica_of).start().digest()
+    }
+
+    /// Tries again if the primary changed meanwhile, as it does when something expires.
+    #[track_caller]
+    fn assert_agrees(&self, what: &str, digest: impl Fn() -> String) {
+        let (mut ours, mut theirs) = (String::new(), String::new());
+        eventually("the primary is at rest", || {
+            ours = self.primary.digest();
+            theirs = digest();
+            ours == self.primary.digest()
+        });
+        assert_eq!(ours, theirs, "{what} differs from the primary");
+    }
+}
+
+impl From<ServerBuilder> for Trio {
+    fn from(options: ServerBuilder) -> Self {
+        let aof = "--appendonly yes --appendfsync no --auto-aof-rewrite-percentage 0";
+        let primary = options.clone().args(aof).start();
+        let replica = options.start();
+        replica.replica_of(&primary);
+        Self { primary, replica }
+    }
+}
