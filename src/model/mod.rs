@@ -1,3 +1,4 @@
 //! Pure state machines.
 
 pub mod codec;
+pub mod filter;

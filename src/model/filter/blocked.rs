@@ -1,0 +1,173 @@
+//! The default Bloom layout: all of an item's bits are in one cache line.
+//!
+//! A block is eight little-endian words. Each probe takes nine bits of the digest's mark, which
+//! is remixed after every seven probes.
+
+use bytemuck::{Pod, Zeroable};
+use libm::{ceil, exp, log2, pow, sqrt};
+
+use super::digest::{Digest, remix, scale};
+use super::layer::{Layer, Shape, with_uncounted, zeroed};
+use super::{Memory, NoRoom};
+
+const BLOCK_BITS: u64 = 512;
+const PROBE_BITS: u32 = BLOCK_BITS.ilog2();
+const PROBES_PER_MARK: u32 = u64::BITS / PROBE_BITS;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(64))]
+struct Block([u64; 8]);
+
+pub struct Blocked {
+    blocks: Vec<Block>,
+    probes: u32,
+}
+
+impl Blocked {
+    #[inline]
+    fn block_of(&self, digest: Digest) -> usize {
+        scale(digest.place, self.blocks.len() as u64) as usize
+    }
+}
+
+/// Visits the word and the bit of each probe, and tells whether `visit` always gave 1 in its
+/// lowest bit. It branches only between marks: a branch on each bit would be mispredicted.
+#[inline]
+fn all_probes(mut mark: u64, mut probes: u32, mut visit: impl FnMut(usize, u32) -> u64) -> bool {
+    loop {
+        let mut all = 1;
+        for probe in 0..PROBES_PER_MARK {
+            if probe == probes {
+                return all == 1;
+            }
+            let position = (mark >> (probe * PROBE_BITS)) % BLOCK_BITS;
+            all &= visit(position as usize / 64, position as u32 % 64);
+        }
+        probes -= PROBES_PER_MARK;
+        if probes == 0 || all == 0 {
+            return all == 1;
+        }
+        mark = remix(mark);
+    }
+}
+
+impl Layer for Blocked {
+    fn shape_for(capacity: u64, error: f64, _: &[Self]) -> Shape {
+        // Uneven blocks favour fewer probes than the classic layout's optimum.
+        let mut probes = ceil(-log2(error)) as u32;
+        let mut load = highest_load(probes, error);
+        while probes > 1
+            && let with_fewer = highest_load(probes - 1, error)
+            && with_fewer >= load
+        {
+            (probes, load) = (probes - 1, with_fewer);
+        }
+        let cells = ceil(with_uncounted(capacity, error) / load) as u64;
+        Shape {
+            capacity,
+            cells,
+            bits: probes,
+        }
+    }
+
+    fn accepts(shape: Shape, _: &[Self]) -> bool {
+        shape.capacity <= shape.cells * BLOCK_BITS
+    }
+
+    fn empty_bytes(shape: Shape) -> u64 {
+        shape.cells * size_of::<Block>() as u64
+    }
+
+    fn empty(shape: Shape, _: &[Self]) -> Result<Self, NoRoom> {
+        Ok(Self {
+            blocks: zeroed(shape.cells)?,
+            probes: shape.bits,
+        })
+    }
+
+    fn error(&self, items: u64) -> f64 {
+        let load = items as f64 / self.blocks.len() as f64;
+        mean_error(&block_errors(self.probes, load), load)
+    }
+
+    #[inline]
+    fn prefetch<M: Memory>(&self, digest: Digest) {
+        M::prefetch(&self.blocks[self.block_of(digest)]);
+    }
+
+    #[inline]
+    fn contains(&self, digest: Digest) -> bool {
+        let Block(words) = &self.blocks[self.block_of(digest)];
+        all_probes(digest.mark, self.probes, |word, bit| {
+            u64::from_le(words[word]) >> bit
+        })
+    }
+
+    #[inline]
+    fn insert(&mut self, digest: Digest) -> bool {
+        let block = self.block_of(digest);
+        let Block(words) = &mut self.blocks[block];
+        all_probes(digest.mark, self.probes, |word, bit| {
+            words[word] |= (1u64 << bit).to_le();
+            1
+        })
+    }
+
+    fn table_count(&self) -> usize {
+        1
+    }
+
+    fn table(&self, _: usize) -> &[u8] {
+        bytemuck::cast_slice(&self.blocks)
+    }
+
+    fn edit_table<R>(&mut self, _: usize, edit: impl FnOnce(&mut [u8]) -> R) -> R {
+        edit(bytemuck::cast_slice_mut(&mut self.blocks))
+    }
+}
+
+/// The most items a block may hold on average, found by bisection.
+fn highest_load(probes: u32, error: f64) -> f64 {
+    let (mut low, mut high) = (0.0, BLOCK_BITS as f64 / f64::from(probes));
+    let errors = block_errors(probes, high);
+    for _ in 0..16 {
+        let load = (low + high) / 2.0;
+        if mean_error(&errors, load) <= error {
+            low = load;
+        } else {
+            high = load;
+        }
+    }
+    low
+}
+
+/// Averages over the Poisson distribution of items to blocks. At low rates the few crowded
+/// blocks cause nearly all the errors, which the classic formula misses.
+fn mean_error(block_errors: &[f64], load: f64) -> f64 {
+    let mut share_of_blocks = exp(-load);
+    let mut error = 0.0;
+    for (items, block_error) in block_errors.iter().enumerate() {
+        error += share_of_blocks * block_error;
+        share_of_blocks *= load / (items + 1) as f64;
+    }
+    error
+}
+
+/// The error of a block with 0, 1, 2... items, as far as matters up to an average of `load`.
+fn block_errors(probes: u32, load: f64) -> Vec<f64> {
+    let (bits, probes) = (BLOCK_BITS as f64, f64::from(probes));
+    // The chances that an item leaves one given bit clear, and two.
+    let spares = [1.0, 2.0].map(|given| pow(1.0 - given / bits, probes));
+    let (mut clear, mut both_clear) = (1.0, 1.0);
+    let mut errors = vec![0.0];
+    for _ in 0..(load + 8.0 * sqrt(load)) as usize + 16 {
+        clear *= spares[0];
+        both_clear *= spares[1];
+        let fill = 1.0 - clear;
+        // Blocks with equally many items still differ in fill, and the fuller weigh more.
+        let variance = (clear - both_clear) / bits + both_clear - clear * clear;
+        let spread = exp(probes * (probes - 1.0) / 2.0 * variance / (fill * fill));
+        errors.push((pow(fill, probes) * spread).min(1.0));
+    }
+    errors
+}

@@ -1,0 +1,271 @@
+//! Growth. When every layer is full, a larger one with a smaller allowance of error is appended.
+//! Each allowance is a share of what the earlier ones left, so their sum stays below `ERROR`.
+
+use siphasher::sip128::SipHasher13;
+
+use super::cuckoo::Cuckoo;
+use super::digest::{Digest, Lookahead};
+use super::layer::{Layer, MAX_COUNT, Shape};
+use super::{Added, Memory, NoRoom, Plan};
+use crate::model::codec::{Damaged, Reader, Writer, require};
+
+/// Capacity at least doubles, so memory runs out long before this.
+const MAX_LAYERS: usize = 48;
+
+/// Below this capacity a few more bits an item cost little, and growth is likely.
+const SMALL: u64 = 100_000;
+
+/// The share of the error for a first layer that isn't small: its owner has sized it.
+const RESERVED_SHARE: f64 = 0.8;
+
+/// The share of the remaining error for any other layer.
+const GROWTH_SHARE: f64 = 0.15;
+
+fn allowance(plan: Plan, layer: usize) -> f64 {
+    let share = |layer| match layer {
+        0 if plan.capacity >= SMALL => RESERVED_SHARE,
+        _ => GROWTH_SHARE,
+    };
+    (0..layer).fold(plan.error, |left, older| left * (1.0 - share(older))) * share(layer)
+}
+
+#[derive(Clone, Copy)]
+struct Fill {
+    shape: Shape,
+    items: u64,
+}
+
+pub struct Chain<L> {
+    pub plan: Plan,
+    hasher: SipHasher13,
+    /// Oldest first, and never empty.
+    pub layers: Vec<L>,
+    /// One for each layer.
+    fills: Vec<Fill>,
+}
+
+impl<L: Layer> Chain<L> {
+    const LAYER_OVERHEAD: u64 = (size_of::<L>() + size_of::<Fill>()) as u64;
+
+    pub fn new(plan: Plan, hash_key: [u8; 16], memory: &mut impl Memory) -> Result<Self, NoRoom> {
+        let mut chain = Self::without_layers(plan, hash_key);
+        chain.grow(memory)?;
+        Ok(chain)
+    }
+
+    fn without_layers(plan: Plan, hash_key: [u8; 16]) -> Self {
+        Self {
+            plan,
+            hasher: SipHasher13::new_with_key(&hash_key),
+            layers: Vec::new(),
+            fills: Vec::new(),
+        }
+    }
+
+    #[cold]
+    fn grow(&mut self, memory: &mut impl Memory) -> Result<(), NoRoom> {
+        let capacity = match self.capacity() {
+            0 => self.plan.capacity,
+            small @ ..SMALL => 3 * small,
+            large => large,
+        };
+        let error = allowance(self.plan, self.layers.len());
+        let shape = L::shape_for(capacity, error, &self.layers);
+        if !self.accepts(shape) {
+            return Err(NoRoom);
+        }
+        let more = Self::LAYER_OVERHEAD + L::empty_bytes(shape);
+        if !memory.admit(more, self.bytes() + more) {
+            return Err(NoRoom);
+        }
+        self.push(Fill { shape, items: 0 })
+    }
+
+    fn accepts(&self, shape: Shape) -> bool {
+        self.layers.len() < MAX_LAYERS
+            && shape.capacity.max(shape.cells) <= MAX_COUNT
+            && L::accepts(shape, &self.layers)
+    }
+
+    fn push(&mut self, fill: Fill) -> Result<(), NoRoom> {
+        let layer = L::empty(fill.shape, &self.layers)?;
+        self.layers.reserve_exact(1);
+        self.layers.push(layer);
+        self.fills.reserve_exact(1);
+        self.fills.push(fill);
+        Ok(())
+    }
+
+    pub fn add<'a, M: Memory>(
+        &mut self,
+        items: impl Iterator<Item = &'a [u8]>,
+        memory: &mut M,
+    ) -> Added {
+        let mut added = Added::default();
+        let mut batch = Lookahead::new(items, self.hasher);
+        while let Some(digest) = batch.next(|ahead| self.prefetch::<M>(ahead)) {
+            let holder = self.newest_holder(digest);
+            let stored = match holder {
+                Some(layer) => self.repeat(layer, digest, memory),
+                None => self.insert(digest, memory),
+            };
+            if stored.is_err() {
+                added.refused = true;
+                break;
+            }
+            added.taken += 1;
+            added.new += u64::from(holder.is_none());
+        }
+        added.changed = added.new > 0 || (L::COUNTS_REPEATS && added.taken > 0);
+        added
+    }
+
+    #[inline]
+    fn repeat(
+        &mut self,
+        layer: usize,
+        digest: Digest,
+        memory: &mut impl Memory,
+    ) -> Result<(), NoRoom> {
+        if !L::COUNTS_REPEATS {
+            return Ok(());
+        }
+        let bytes = self.bytes();
+        self.layers[layer].repeat(digest, |more| memory.admit(more, bytes + more))
+    }
+
+    /// Older layers are tried too, so that the room deletes leave is used before growing.
+    #[inline]
+    fn insert(&mut self, digest: Digest, memory: &mut impl Memory) -> Result<(), NoRoom> {
+        loop {
+            for (layer, fill) in self.layers.iter_mut().zip(&mut self.fills).rev() {
+                if fill.items < fill.shape.capacity && layer.insert(digest) {
+                    fill.items += 1;
+                    return Ok(());
+                }
+            }
+            self.grow(memory)?;
+        }
+    }
+
+    #[inline]
+    fn prefetch<M: Memory>(&self, digest: Digest) {
+        for layer in &self.layers {
+            layer.prefetch::<M>(digest);
+        }
+    }
+
+    #[inline]
+    fn newest_holder(&self, digest: Digest) -> Option<usize> {
+        self.layers.iter().rposition(|layer| layer.contains(digest))
+    }
+
+    pub fn contains(&self, item: &[u8]) -> bool {
+        self.newest_holder(Digest::of(item, &self.hasher)).is_some()
+    }
+
+    pub fn contains_each<'a, M: Memory>(
+        &self,
+        items: impl Iterator<Item = &'a [u8]>,
+        mut answer: impl FnMut(bool),
+    ) {
+        let mut batch = Lookahead::new(items, self.hasher);
+        while let Some(digest) = batch.next(|ahead| self.prefetch::<M>(ahead)) {
+            answer(self.newest_holder(digest).is_some());
+        }
+    }
+
+    pub fn items(&self) -> u64 {
+        self.fills.iter().map(|fill| fill.items).sum()
+    }
+
+    pub fn capacity(&self) -> u64 {
+        self.fills.iter().map(|fill| fill.shape.capacity).sum()
+    }
+
+    fn filled_layers(&self) -> impl Iterator<Item = (&L, &Fill)> {
+        self.layers.iter().zip(&self.fills)
+    }
+
+    pub fn bytes(&self) -> u64 {
+        let layers = self.filled_layers().map(|(layer, fill)| {
+            Self::LAYER_OVERHEAD + L::empty_bytes(fill.shape) + layer.repeat_bytes()
+        });
+        size_of::<Self>() as u64 + layers.sum::<u64>()
+    }
+
+    pub fn estimated_error(&self) -> f64 {
+        self.filled_layers().fold(0.0, |error, (layer, fill)| {
+            error + (1.0 - error) * layer.error(fill.items).min(1.0)
+        })
+    }
+
+    pub fn encode(&self, out: &mut Writer) {
+        out.raw(&self.hasher.key());
+        out.number(self.layers.len() as u64);
+        for (layer, fill) in self.filled_layers() {
+            fill.shape.encode(out);
+            out.number(fill.items);
+            layer.encode_repeats(out);
+        }
+    }
+
+    pub fn decode(plan: Plan, input: &mut Reader) -> Result<Self, Damaged> {
+        let mut chain = Self::without_layers(plan, input.array()?);
+        for layer in 0..input.number(1..=MAX_LAYERS as u64)? as usize {
+            let shape = Shape::decode(input)?;
+            require(chain.accepts(shape))?;
+            let items = input.number(0..=shape.capacity)?;
+            chain
+                .push(Fill { shape, items })
+                .map_err(|NoRoom| Damaged)?;
+            chain.layers[layer].decode_repeats(input)?;
+        }
+        Ok(chain)
+    }
+
+    pub fn tables(&self) -> impl Iterator<Item = &[u8]> {
+        self.layers
+            .iter()
+            .flat_map(|layer| (0..layer.table_count()).map(|index| layer.table(index)))
+    }
+
+    pub fn write_table(
+        &mut self,
+        mut index: usize,
+        offset: usize,
+        bytes: &[u8],
+    ) -> Result<(), Damaged> {
+        for layer in &mut self.layers {
+            if index < layer.table_count() {
+                return layer.edit_table(index, |table| {
+                    let target = table
+                        .get_mut(offset..)
+                        .and_then(|rest| rest.get_mut(..bytes.len()));
+                    target
+                        .map(|target| target.copy_from_slice(bytes))
+                        .ok_or(Damaged)
+                });
+            }
+            index -= layer.table_count();
+        }
+        Err(Damaged)
+    }
+}
+
+impl Chain<Cuckoo> {
+    /// Deletes from the newest layer that matches. No other choice is safe: see [`Cuckoo`].
+    pub fn remove<'a, M: Memory>(&mut self, items: impl Iterator<Item = &'a [u8]>) -> u64 {
+        let mut removed = 0;
+        let mut batch = Lookahead::new(items, self.hasher);
+        while let Some(digest) = batch.next(|ahead| self.prefetch::<M>(ahead)) {
+            if let Some(layer) = self.newest_holder(digest) {
+                let freed_slot = self.layers[layer].remove(digest);
+                let fill = &mut self.fills[layer];
+                fill.items = fill.items.saturating_sub(freed_slot.into());
+                removed += 1;
+            }
+        }
+        removed
+    }
+}
