@@ -4,6 +4,7 @@
 
 mod build;
 mod client;
+mod clock;
 mod command;
 mod port;
 mod process;
@@ -14,6 +15,7 @@ mod wait;
 
 pub use build::{cargo, module_path, workspace_root};
 pub use client::{Client, Info};
+pub use clock::Clock;
 pub use command::{Arg, Command, split_words};
 pub use port::Port;
 pub use process::Process;
