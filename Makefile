@@ -1,0 +1,86 @@
+PREFIX ?= /usr/local
+SERVERS ?= system redis-8 valkey-9
+CARGO_TARGET_DIR ?= target
+
+NEED := scripts/need.sh
+RELEASE := $(CARGO_TARGET_DIR)/release
+MODULE := $(RELEASE)/libcacheguard.$(if $(filter Darwin,$(shell uname -s)),dylib,so)
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+PACKAGE := cacheguard-$(VERSION)-$(shell uname -s | tr A-Z a-z)-$(shell uname -m)
+STAGE := $(CARGO_TARGET_DIR)/package
+SPEED := cargo run --locked --release --package speed --
+
+.PHONY: module command run demo help
+.PHONY: test test-tools test-servers test-package lint
+.PHONY: bench bench-quick bench-report package install
+
+module: ## Build the module (the default)
+	@$(NEED) compiler libclang
+	cargo build --locked --release --package cacheguard --lib
+
+command: ## Build the cacheguard command
+	@$(NEED) compiler
+	cargo build --locked --release --package cacheguard-client --features cli --bin cacheguard
+
+run: PORT ?= 6379
+run: module ## Start a server with the module on loopback [PORT=6379]
+	@$(NEED) redis-server
+	"$${REDIS_SERVER:-redis-server}" --bind 127.0.0.1 --port $(PORT) --save '' \
+		--dir $(CARGO_TARGET_DIR) --loadmodule "$(abspath $(MODULE))"
+
+demo: module ## Show plain cache-aside beside cacheguard [KEYS=file]
+	@$(NEED) redis-server
+	cargo run --locked --release --example demo -- $(if $(KEYS),"$(KEYS)")
+
+test-tools:
+	@$(NEED) compiler libclang redis-server postgresql mariadb words
+
+test: test-tools ## Run the tests on REDIS_SERVER (default: redis-server)
+	cargo test --locked --workspace --no-fail-fast
+
+test-servers: test-tools ## Run the server tests on each of SERVERS; needs micromamba
+	scripts/test-servers.sh $(SERVERS)
+
+test-package: module command ## Try the tarball, make install, and builds from a git URL
+	@$(NEED) redis-server git
+	cargo test --locked --workspace --test package -- --ignored
+
+lint: ## Run rustfmt, clippy and shellcheck
+	@$(NEED) compiler libclang shellcheck
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
+	shellcheck .ci/run scripts/*.sh
+
+bench bench-quick bench-report: module
+
+bench: ## Run the benchmark [ROWS="names or prefixes"] [REDISBLOOM=library]
+	@$(NEED) redis-server
+	$(SPEED) $(ROWS)
+
+bench-quick: ## Run the main rows at small sizes, in about a minute
+	@$(NEED) redis-server
+	$(SPEED) --quick $(ROWS)
+
+bench-report: ## Run every row, and rewrite docs/benchmarks.md and docs/speed.svg
+	@$(NEED) redis-server
+	$(SPEED) --report
+
+package: module command ## Build the release tarball
+	rm -rf "$(STAGE)/$(PACKAGE)"
+	mkdir -p "$(STAGE)/$(PACKAGE)"
+	cp "$(MODULE)" "$(RELEASE)/cacheguard" LICENSE packaging/cacheguard.conf "$(STAGE)/$(PACKAGE)"
+	tar -czf "$(STAGE)/$(PACKAGE).tar.gz" -C "$(STAGE)" "$(PACKAGE)"
+	@echo "$(STAGE)/$(PACKAGE).tar.gz"
+
+# Under sudo there is often no Cargo: then it installs what `make module command` built.
+install: ## Install the module, the command and a sample config [PREFIX=/usr/local] [DESTDIR=]
+	@if command -v cargo >/dev/null; then $(MAKE) --no-print-directory module command; fi
+	install -d "$(DESTDIR)$(PREFIX)/bin" "$(DESTDIR)$(PREFIX)/lib" "$(DESTDIR)$(PREFIX)/share/cacheguard"
+	install -m 755 "$(MODULE)" "$(DESTDIR)$(PREFIX)/lib"
+	install -m 755 "$(RELEASE)/cacheguard" "$(DESTDIR)$(PREFIX)/bin"
+	install -m 644 LICENSE "$(DESTDIR)$(PREFIX)/share/cacheguard"
+	sed 's|^loadmodule .*|loadmodule "$(PREFIX)/lib/$(notdir $(MODULE))"|' packaging/cacheguard.conf \
+		>"$(DESTDIR)$(PREFIX)/share/cacheguard/cacheguard.conf"
+
+help: ## List the targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16

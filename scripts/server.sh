@@ -1,0 +1,26 @@
+#!/usr/bin/env bash
+# Prints the path of a server: `system` is the redis-server on PATH, and
+# `redis-8` or `valkey-9` is installed from conda-forge on first use.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+if [[ $1 == system ]]; then
+    command -v redis-server
+    exit
+fi
+if [[ ! $1 =~ ^(redis|valkey)-([0-9.]+)$ ]]; then
+    echo "Unknown server '$1': name system, redis-VERSION or valkey-VERSION." >&2
+    exit 1
+fi
+
+program=${BASH_REMATCH[1]}-server
+prefix=$PWD/target/servers/$1
+if [[ ! -x $prefix/bin/$program ]]; then
+    if ! command -v micromamba >/dev/null; then
+        echo "Installing $1 needs micromamba: https://mamba.readthedocs.io" >&2
+        exit 1
+    fi
+    echo "Installing $1 from conda-forge into $prefix" >&2
+    micromamba create --quiet -y -p "$prefix" -c conda-forge "$program=${BASH_REMATCH[2]}" >&2
+fi
+echo "$prefix/bin/$program"
