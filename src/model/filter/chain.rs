@@ -78,7 +78,8 @@ impl<L: Layer> Chain<L> {
         if !memory.admit(more, self.bytes() + more) {
             return Err(NoRoom);
         }
-        self.push(Fill { shape, items: 0 })
+        self.push(L::empty(shape, &self.layers)?, Fill { shape, items: 0 });
+        Ok(())
     }
 
     fn accepts(&self, shape: Shape) -> bool {
@@ -87,13 +88,11 @@ impl<L: Layer> Chain<L> {
             && L::accepts(shape, &self.layers)
     }
 
-    fn push(&mut self, fill: Fill) -> Result<(), NoRoom> {
-        let layer = L::empty(fill.shape, &self.layers)?;
+    fn push(&mut self, layer: L, fill: Fill) {
         self.layers.reserve_exact(1);
         self.layers.push(layer);
         self.fills.reserve_exact(1);
         self.fills.push(fill);
-        Ok(())
     }
 
     pub fn add<'a, M: Memory>(
@@ -206,20 +205,18 @@ impl<L: Layer> Chain<L> {
         for (layer, fill) in self.filled_layers() {
             fill.shape.encode(out);
             out.number(fill.items);
-            layer.encode_repeats(out);
+            layer.encode(out);
         }
     }
 
     pub fn decode(plan: Plan, input: &mut Reader) -> Result<Self, Damaged> {
         let mut chain = Self::without_layers(plan, input.array()?);
-        for layer in 0..input.number(1..=MAX_LAYERS as u64)? as usize {
+        for _ in 0..input.number(1..=MAX_LAYERS as u64)? {
             let shape = Shape::decode(input)?;
             require(chain.accepts(shape))?;
             let items = input.number(0..=shape.capacity)?;
-            chain
-                .push(Fill { shape, items })
-                .map_err(|NoRoom| Damaged)?;
-            chain.layers[layer].decode_repeats(input)?;
+            let layer = L::decode(shape, &chain.layers, input)?;
+            chain.push(layer, Fill { shape, items });
         }
         Ok(chain)
     }

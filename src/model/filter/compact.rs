@@ -57,12 +57,12 @@ fn from_serialized(serialized: Vec<u8>) -> Bloom<Digest> {
 impl Layer for Compact {
     /// `cells` is the bytes of one part, and `bits` the probes of all parts together.
     fn shape_for(capacity: u64, error: f64, _: &[Self]) -> Shape {
-        let ideal_probes = -log2(error);
-        let parts = part_count(ceil(ideal_probes) as u32);
-        let part_probes = round(ideal_probes / f64::from(parts));
-        let probes = parts * part_probes as u32;
+        let ideal_probes = round(-log2(error)) as u32;
+        let parts = part_count(ideal_probes);
+        let part_probes = ideal_probes.div_ceil(parts);
+        let probes = parts * part_probes;
         let fill = pow(error, 1.0 / f64::from(probes));
-        let part_bits = part_probes * with_uncounted(capacity, error) / -log(1.0 - fill);
+        let part_bits = f64::from(part_probes) * with_uncounted(capacity, error) / -log(1.0 - fill);
         let cells = (ceil(part_bits / 8.0) as u64).max(MIN_PART_BYTES);
         Shape {
             capacity,

@@ -50,6 +50,20 @@ struct Step {
 }
 
 impl Cuckoo {
+    fn new(shape: Shape, older: &[Self], repeats: Repeats) -> Result<Self, NoRoom> {
+        let (base_buckets, base_width) = older.first().map_or((shape.cells, shape.bits), |first| {
+            (first.base_buckets, first.base_width)
+        });
+        Ok(Self {
+            buckets: Buckets::new(shape.cells, shape.bits)?,
+            repeats,
+            base_buckets,
+            base_width,
+            extra_bucket_bits: (shape.cells / base_buckets).ilog2(),
+            extra_width: shape.bits - base_width,
+        })
+    }
+
     fn bucket_count(&self) -> u64 {
         self.base_buckets << self.extra_bucket_bits
     }
@@ -189,17 +203,7 @@ impl Layer for Cuckoo {
     }
 
     fn empty(shape: Shape, older: &[Self]) -> Result<Self, NoRoom> {
-        let (base_buckets, base_width) = older.first().map_or((shape.cells, shape.bits), |first| {
-            (first.base_buckets, first.base_width)
-        });
-        Ok(Self {
-            buckets: Buckets::new(shape.cells, shape.bits)?,
-            repeats: Repeats::new(shape.cells)?,
-            base_buckets,
-            base_width,
-            extra_bucket_bits: (shape.cells / base_buckets).ilog2(),
-            extra_width: shape.bits - base_width,
-        })
+        Self::new(shape, older, Repeats::new(shape.cells)?)
     }
 
     fn error(&self, items: u64) -> f64 {
@@ -233,12 +237,12 @@ impl Layer for Cuckoo {
         self.repeats.added_bytes()
     }
 
-    fn encode_repeats(&self, out: &mut Writer) {
+    fn encode(&self, out: &mut Writer) {
         self.repeats.encode(out);
     }
 
-    fn decode_repeats(&mut self, input: &mut Reader) -> Result<(), Damaged> {
-        self.repeats.decode(input)
+    fn decode(shape: Shape, older: &[Self], input: &mut Reader) -> Result<Self, Damaged> {
+        Self::new(shape, older, Repeats::decode(shape.cells, input)?).map_err(|NoRoom| Damaged)
     }
 
     fn table_count(&self) -> usize {

@@ -70,10 +70,11 @@ pub trait Layer: Sized {
         0
     }
 
-    fn encode_repeats(&self, _: &mut Writer) {}
+    /// Writes what the shape doesn't tell of the sizes of the tables.
+    fn encode(&self, _: &mut Writer) {}
 
-    fn decode_repeats(&mut self, _: &mut Reader) -> Result<(), Damaged> {
-        Ok(())
+    fn decode(shape: Shape, older: &[Self], _: &mut Reader) -> Result<Self, Damaged> {
+        Self::empty(shape, older).map_err(|NoRoom| Damaged)
     }
 
     fn table_count(&self) -> usize;

@@ -12,6 +12,8 @@ mod cuckoo;
 mod digest;
 mod layer;
 mod repeats;
+#[cfg(test)]
+mod tests;
 
 use std::ops::RangeInclusive;
 

@@ -124,13 +124,16 @@ impl Repeats {
         }
     }
 
-    pub fn decode(&mut self, input: &mut Reader) -> Result<(), Damaged> {
-        for page in &mut self.pages {
+    /// Pages are made as they are read, so a short input can't claim millions of them.
+    pub fn decode(buckets: u64, input: &mut Reader) -> Result<Self, Damaged> {
+        let (mut pages, mut counters) = (Vec::new(), 0);
+        for _ in 0..buckets.div_ceil(PAGE_BUCKETS) {
             let len = input.number(0..=PAGE_SLOTS)?;
-            *page = zeroed(len).map_err(|NoRoom| Damaged)?;
-            self.counters += len;
+            pages.push(zeroed(len).map_err(|NoRoom| Damaged)?);
+            counters += len;
         }
-        Ok(())
+        pages.shrink_to_fit();
+        Ok(Self { pages, counters })
     }
 
     pub fn page_count(&self) -> usize {
