@@ -13,7 +13,9 @@ use crate::model::codec::{Damaged, Reader, Writer};
 /// What a counter's key has left for the fingerprint, after the bucket's place in its page.
 pub const MAX_WIDTH: u32 = 52;
 const PAGE_BUCKETS: u64 = 1 << (u64::BITS - MAX_WIDTH);
-const PAGE_SLOTS: u64 = PAGE_BUCKETS * SLOTS as u64;
+
+/// The first page names twice as many entries as it has slots. Only damage gets beyond that.
+const MAX_PAGE_LEN: u64 = 4 * PAGE_BUCKETS * SLOTS as u64;
 
 /// Memory is asked for this many counters at a time, and ahead of need.
 const STEP: u64 = 64;
@@ -83,7 +85,7 @@ impl Repeats {
             }
             Err(index) => {
                 let starts_step = (self.counters + 1).is_multiple_of(STEP);
-                if page.len() as u64 >= PAGE_SLOTS || (starts_step && !admit(STEP_BYTES)) {
+                if page.len() as u64 >= MAX_PAGE_LEN || (starts_step && !admit(STEP_BYTES)) {
                     return Err(NoRoom);
                 }
                 page.try_reserve_exact(1).map_err(|_| NoRoom)?;
@@ -128,7 +130,7 @@ impl Repeats {
     pub fn decode(buckets: u64, input: &mut Reader) -> Result<Self, Damaged> {
         let (mut pages, mut counters) = (Vec::new(), 0);
         for _ in 0..buckets.div_ceil(PAGE_BUCKETS) {
-            let len = input.number(0..=PAGE_SLOTS)?;
+            let len = input.number(0..=MAX_PAGE_LEN)?;
             pages.push(zeroed(len).map_err(|NoRoom| Damaged)?);
             counters += len;
         }

@@ -89,13 +89,12 @@ fn the_rate_holds_on_uuids() {
 }
 
 #[test]
-#[ignore = "needs Debian's wamerican-huge"]
 fn the_rate_holds_on_words() {
     check_rates(word, 1_000, 10.0);
 }
 
 #[test]
-#[ignore = "takes minutes even with --release, and needs Debian's wamerican-huge"]
+#[ignore = "takes minutes even with --release"]
 fn the_rate_holds_in_large_samples() {
     for source in [integer, uuid, word] {
         check_rates(source, 100_000, 200.0);

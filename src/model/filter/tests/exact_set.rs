@@ -117,6 +117,17 @@ fn deleting_from_a_grown_cuckoo_filter_loses_no_other_item() {
 }
 
 #[test]
+fn a_full_cuckoo_filter_takes_every_item_again() {
+    let mut filter = filter(Layout::Cuckoo, 100_000, 1e-4);
+    let items = numbers(0..100_000);
+    add(&mut filter, &items);
+    assert_eq!((add(&mut filter, &items).new, filter.layers()), (0, 1));
+    filter = reloaded(&filter);
+    assert_eq!(remove(&mut filter, &items), Some(100_000));
+    assert_eq!(count_present(&filter, &items), items.len());
+}
+
+#[test]
 fn an_item_added_100_000_times_takes_no_room_and_as_many_deletes() {
     let mut filter = filter(Layout::Cuckoo, 10, 1e-4);
     let bytes = filter.bytes();
