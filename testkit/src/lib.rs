@@ -5,6 +5,7 @@
 mod build;
 mod client;
 mod clock;
+mod cluster;
 mod command;
 mod port;
 mod process;
@@ -16,6 +17,7 @@ mod wait;
 pub use build::{cargo, module_path, workspace_root};
 pub use client::{Client, Info};
 pub use clock::Clock;
+pub use cluster::{Cluster, ClusterClient, Migration, SLOTS, SlotMove, slot_of};
 pub use command::{Arg, Command, split_words};
 pub use port::Port;
 pub use process::Process;

@@ -1,6 +1,6 @@
 //! A primary, its replica and its files, which must always hold the same data.
 
-use crate::{Client, Server, ServerBuilder, eventually};
+use crate::{Client, Server, ServerBuilder};
 
 /// A primary that writes an AOF, and a replica of it.
 #[derive(Debug)]
@@ -33,7 +33,7 @@ impl Trio {
     /// Checks the replica's digest alone. Cheap, and leaves the primary untouched.
     #[track_caller]
     pub fn assert_replica_agrees(&self) {
-        self.assert_agrees("the replica", || {
+        self.primary.assert_agrees("the replica", || {
             self.sync();
             self.replica.digest()
         });
@@ -43,8 +43,9 @@ impl Trio {
     #[track_caller]
     pub fn assert_same_digest(&self) {
         self.assert_replica_agrees();
-        self.assert_agrees("the AOF", || self.reloaded("--appendonly yes"));
-        self.assert_agrees("the RDB", || {
+        self.primary
+            .assert_agrees("the AOF", || self.reloaded("--appendonly yes"));
+        self.primary.assert_agrees("the RDB", || {
             self.client().ok("SAVE");
             self.reloaded("--appendonly no")
         });
@@ -56,10 +57,11 @@ impl Trio {
         for preamble in ["yes", "no"] {
             let mut client = self.client();
             client.ok(["CONFIG", "SET", "aof-use-rdb-preamble", preamble]);
-            self.assert_agrees(&format!("the AOF with preamble {preamble}"), || {
-                self.primary.rewrite_aof();
-                self.reloaded("--appendonly yes")
-            });
+            self.primary
+                .assert_agrees(&format!("the AOF with preamble {preamble}"), || {
+                    self.primary.rewrite_aof();
+                    self.reloaded("--appendonly yes")
+                });
         }
     }
 
@@ -70,18 +72,6 @@ impl Trio {
         let options = Server::builder().files_from(self.primary.dir()).args(args);
         let replica_of = format!("--replicaof 127.0.0.1 {}", nobody.number());
         options.args(&replica_of).start().digest()
-    }
-
-    /// Tries again if the primary changed meanwhile, as it does when something expires.
-    #[track_caller]
-    fn assert_agrees(&self, what: &str, digest: impl Fn() -> String) {
-        let (mut ours, mut theirs) = (String::new(), String::new());
-        eventually("the primary is at rest", || {
-            ours = self.primary.digest();
-            theirs = digest();
-            ours == self.primary.digest()
-        });
-        assert_eq!(ours, theirs, "{what} differs from the primary");
     }
 }
 

@@ -88,6 +88,19 @@ impl Server {
         self.client().text("DEBUG DIGEST")
     }
 
+    /// Checks the digest of a copy. Tries again if this server changed meanwhile, as it does
+    /// when something expires.
+    #[track_caller]
+    pub fn assert_agrees(&self, what: &str, digest: impl Fn() -> String) {
+        let (mut ours, mut theirs) = (String::new(), String::new());
+        eventually("the primary is at rest", || {
+            ours = self.digest();
+            theirs = digest();
+            ours == self.digest()
+        });
+        assert_eq!(ours, theirs, "{what} differs from the primary");
+    }
+
     /// Lets the module panic without failing the test.
     pub fn expect_panics(&mut self) {
         self.panics_expected = true;
