@@ -1,0 +1,55 @@
+//! The hot paths of the cache, locks and sequences.
+
+use testkit::Server;
+
+use super::Section;
+use super::jobs::{self, KEYS, LuaLease};
+use crate::bench::{Bench, Case};
+use crate::row::Target::{Faster, Within};
+
+pub const SECTION: Section = Section {
+    name: "core",
+    title: "Cache, locks and sequences",
+    method: "200,000 keys a side, each with a 100-byte value and a lifetime. The Lua lease keeps \
+        the value and the lease in a hash; a hit makes one call and returns the bare value \
+        ([the scripts](../benches/speed/src/lua.rs)). The batch's figure is for one key.",
+    in_quick_run: true,
+    run,
+};
+
+fn run(bench: &mut Bench) {
+    let server = Server::start();
+    let client = &mut server.client();
+    let shape = &jobs::warm_cache(client);
+    let lua = LuaLease::load(client);
+    lua.store(client, KEYS);
+
+    let case = Case::new("hit-lua").work("cache hit").target(Faster(4.0));
+    bench.compare(client, case, jobs::hit(shape), lua.hit(shape));
+
+    let case = Case::new("hit-get").work("cache hit").target(Within(1.5));
+    bench.compare(client, case, jobs::hit(shape), jobs::get(shape));
+
+    let case = Case::new("reload")
+        .work("miss, fill, delete")
+        .target(Faster(4.0));
+    bench.compare(client, case, jobs::reload(shape), lua.reload(shape));
+
+    let batch = &shape.batch(100);
+    let case = Case::new("hits")
+        .work("100 hits a command")
+        .target(Within(1.5));
+    bench.compare(client, case, jobs::hits(batch), jobs::mget(batch));
+
+    let peer = jobs::lua_lock(client, shape);
+    let case = Case::new("lock")
+        .work("lock and release")
+        .target(Faster(2.0));
+    bench.compare(client, case, jobs::lock(shape), peer);
+
+    let ours = jobs::next_serial(client, shape);
+    let case = Case::new("serial")
+        .work("next serial number")
+        .target(Within(1.5));
+    bench.compare(client, case, ours, jobs::incr(shape));
+}

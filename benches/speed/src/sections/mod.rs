@@ -1,0 +1,42 @@
+//! The benchmark's rows. To add some, write a file with a [`Section`] and list it here.
+
+mod billion;
+mod commands;
+mod core;
+mod filters;
+mod jobs;
+mod setups;
+mod sizes;
+mod space;
+mod stampede;
+mod tax;
+mod waiting;
+
+use crate::bench::Bench;
+
+pub struct Section {
+    /// The start of its rows' names.
+    pub name: &'static str,
+    pub title: &'static str,
+    /// What a reader of the report must know to trust the rows. Markdown.
+    pub method: &'static str,
+    pub in_quick_run: bool,
+    pub run: fn(&mut Bench),
+}
+
+pub const SECTIONS: &[Section] = &[
+    core::SECTION,
+    filters::SECTION,
+    space::SECTION,
+    stampede::SECTION,
+    waiting::SECTION,
+    billion::SECTION,
+    commands::SECTION,
+    sizes::VALUES,
+    sizes::KEYS,
+    sizes::BATCHES,
+    setups::RESP3,
+    setups::DURABLE,
+    setups::LATENCY,
+    tax::SECTION,
+];

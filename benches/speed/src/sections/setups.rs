@@ -1,0 +1,112 @@
+//! The everyday jobs under other conditions: RESP3, a replica and an AOF, no pipeline.
+
+use testkit::{Client, Server, Trio};
+
+use super::Section;
+use super::jobs::{self, LuaLease};
+use crate::bench::{Bench, Case, percentile};
+use crate::row::{Row, Unit};
+use crate::work::{Expect, Work};
+
+pub const RESP3: Section = Section {
+    name: "resp3",
+    title: "RESP3",
+    method: "All other rows use RESP2.",
+    in_quick_run: false,
+    run: resp3,
+};
+
+pub const DURABLE: Section = Section {
+    name: "durable",
+    title: "With a replica and an AOF",
+    method: "The primary's CPU time, with one replica and `appendfsync everysec`. All other rows \
+        run with neither.",
+    in_quick_run: false,
+    run: durable,
+};
+
+pub const LATENCY: Section = Section {
+    name: "latency",
+    title: "Without a pipeline",
+    method: "One client waits for each reply, over loopback: 3,000 operations a round, by the wall \
+        clock. Most of this time is the kernel's.",
+    in_quick_run: false,
+    run: latency,
+};
+
+const UNPIPELINED_OPERATIONS: usize = 3_000;
+
+struct Job {
+    name: &'static str,
+    work: &'static str,
+    sides: [Work; 2],
+}
+
+fn everyday_jobs(client: &mut Client) -> [Job; 6] {
+    let shape = &jobs::warm_cache(client);
+    jobs::store_members(client, shape.stored);
+    let lookups = ["GUARD.EXISTS guard", "SISMEMBER exact"].map(|line| jobs::lookup(shape, line));
+    let adds = ["GUARD.ADD grows user:{new}", "SADD swells user:{new}"];
+    let adds = adds.map(|line| Work::new(shape, &[(line, Expect::Count)]));
+    let reloads = [jobs::reload(shape), LuaLease::load(client).reload(shape)];
+    let locks = [jobs::lock(shape), jobs::lua_lock(client, shape)];
+    let serials = [jobs::next_serial(client, shape), jobs::incr(shape)];
+    [
+        ("hit", "cache hit", [jobs::hit(shape), jobs::get(shape)]),
+        ("reload", "miss, fill, delete", reloads),
+        ("lookup", "filter lookup", lookups),
+        ("add", "filter add", adds),
+        ("lock", "lock and release", locks),
+        ("serial", "next serial number", serials),
+    ]
+    .map(|(name, work, sides)| Job { name, work, sides })
+}
+
+fn compare_jobs(bench: &mut Bench, client: &mut Client) {
+    for Job {
+        name,
+        work,
+        sides: [ours, peer],
+    } in everyday_jobs(client)
+    {
+        bench.compare(client, Case::new(name).work(work), ours, peer);
+    }
+}
+
+fn resp3(bench: &mut Bench) {
+    let server = Server::start();
+    compare_jobs(bench, &mut server.client().resp3());
+}
+
+fn durable(bench: &mut Bench) {
+    let trio = Trio::start();
+    let client = &mut trio.client();
+    client.ok("CONFIG SET appendfsync everysec");
+    compare_jobs(bench, client);
+    trio.assert_replica_agrees();
+}
+
+fn latency(bench: &mut Bench) {
+    let server = Server::start();
+    let client = &mut server.client();
+    for Job {
+        name,
+        work,
+        mut sides,
+    } in everyday_jobs(client)
+    {
+        if !bench.wants(name) {
+            continue;
+        }
+        let [ours, theirs] = bench.medians(|side| {
+            let times = (0..UNPIPELINED_OPERATIONS).map(|_| sides[side].latency_us(client));
+            let times: Vec<_> = times.collect();
+            [50, 99].map(|percent| percentile(percent, times.iter().copied()))
+        });
+        for (figure, rank) in ["p50", "p99"].into_iter().enumerate() {
+            let (name, work) = (format!("{name}-{rank}"), format!("{work}, {rank}"));
+            let row = Row::new(&name, &work, Unit::Micros, ours[figure]);
+            bench.record(row.beside(&sides[1].label(), theirs[figure]));
+        }
+    }
+}
