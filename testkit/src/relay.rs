@@ -1,0 +1,108 @@
+//! A network that fails on demand, between a client and a server.
+
+use std::io::{Read, Write};
+use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+use crate::Server;
+
+/// Passes connections on to a server until it is dropped.
+pub struct Relay {
+    port: u16,
+    state: Arc<State>,
+}
+
+#[derive(Default)]
+struct State {
+    holding: Mutex<bool>,
+    released: std::sync::Condvar,
+    cut_at_reply: AtomicBool,
+    closed: AtomicBool,
+    sockets: Mutex<Vec<TcpStream>>,
+}
+
+impl Relay {
+    pub fn to(server: &Server) -> Self {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).expect("a free loopback port");
+        let relay = Self {
+            port: listener.local_addr().expect("it is bound").port(),
+            state: Arc::default(),
+        };
+        let (state, target) = (relay.state.clone(), server.port());
+        thread::spawn(move || {
+            let clients = listener.incoming().flatten();
+            for client in clients.take_while(|_| !state.closed.load(SeqCst)) {
+                // If the server is down, the client sees its connection close.
+                let _ = connect(client, target, &state);
+            }
+        });
+        relay
+    }
+
+    pub fn url(&self) -> String {
+        format!("redis://127.0.0.1:{}", self.port)
+    }
+
+    /// While set, commands reach the server and nothing comes back.
+    pub fn hold_replies(&self, hold: bool) {
+        *self.state.holding.lock().unwrap() = hold;
+        self.state.released.notify_all();
+    }
+
+    /// The next reply is lost, and its connection closes.
+    pub fn lose_next_reply(&self) {
+        self.state.cut_at_reply.store(true, SeqCst);
+    }
+
+    /// Closes every connection. New ones are accepted.
+    pub fn cut(&self) {
+        self.state.sockets.lock().unwrap().drain(..).for_each(close);
+    }
+}
+
+impl Drop for Relay {
+    fn drop(&mut self) {
+        self.state.closed.store(true, SeqCst);
+        self.cut();
+        self.hold_replies(false);
+        // Wakes the listener.
+        let _ = TcpStream::connect((Ipv4Addr::LOCALHOST, self.port));
+    }
+}
+
+impl State {
+    fn lets_reply_pass(&self) -> bool {
+        drop(
+            self.released
+                .wait_while(self.holding.lock().unwrap(), |holding| *holding),
+        );
+        !self.cut_at_reply.swap(false, SeqCst)
+    }
+}
+
+fn connect(client: TcpStream, target: u16, state: &Arc<State>) -> std::io::Result<()> {
+    let server = TcpStream::connect((Ipv4Addr::LOCALHOST, target))?;
+    client.set_nodelay(true)?;
+    server.set_nodelay(true)?;
+    state.sockets.lock().unwrap().push(client.try_clone()?);
+    let (from, to, state) = (server.try_clone()?, client.try_clone()?, state.clone());
+    thread::spawn(move || pump(from, to, || state.lets_reply_pass()));
+    thread::spawn(move || pump(client, server, || true));
+    Ok(())
+}
+
+fn pump(mut from: TcpStream, mut to: TcpStream, may_pass: impl Fn() -> bool) {
+    let mut buffer = [0; 16_384];
+    while let Ok(length @ 1..) = from.read(&mut buffer)
+        && may_pass()
+        && to.write_all(&buffer[..length]).is_ok()
+    {}
+    close(to);
+}
+
+fn close(socket: TcpStream) {
+    // It may be closed already.
+    let _ = socket.shutdown(Shutdown::Both);
+}
