@@ -23,6 +23,13 @@ pub enum Error {
     /// The server's error reply, such as `NOSEQ` or `OOM`.
     #[error("{code} {message}")]
     Server { code: String, message: String },
+    /// Too few of a Redlock's servers answered; `cause` is one's fault.
+    #[error("no majority, with {agreed} of {servers} servers: {cause}")]
+    NoMajority {
+        agreed: usize,
+        servers: usize,
+        cause: Box<Error>,
+    },
     #[error("unexpected reply: {0}")]
     Reply(String),
 }
@@ -38,7 +45,10 @@ impl Error {
 
     /// Whether this is an outage, a failover or a slot on the move, which time may heal.
     pub fn is_transient(&self) -> bool {
-        matches!(self, Self::NoReply { .. }) || self.is_deferral()
+        match self {
+            Self::NoMajority { cause, .. } => cause.is_transient(),
+            _ => matches!(self, Self::NoReply { .. }) || self.is_deferral(),
+        }
     }
 
     /// Whether the command surely did not run, and may succeed later or elsewhere.

@@ -8,6 +8,7 @@ use redis::{
     ClientTlsConfig, ConnectionAddr, IntoConnectionInfo, ProtocolVersion, RedisConnectionInfo,
     TlsCertificates, io::tcp::TcpSettings,
 };
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 
 use super::url::{self, Address};
 use crate::{Error, Result};
@@ -113,21 +114,32 @@ impl Tls {
     fn read_files(&self) -> Result<TlsCertificates> {
         let client_tls = match (&self.cert, &self.key) {
             (Some(cert), key) => Some(ClientTlsConfig {
-                client_cert: read(cert)?,
-                client_key: read(key.as_ref().unwrap_or(cert))?,
+                client_cert: certificates(cert)?,
+                client_key: read::<PrivateKeyDer>(
+                    key.as_ref().unwrap_or(cert),
+                    "unencrypted private key",
+                )?,
             }),
             (None, Some(_)) => return Err(Error::Config("a TLS key needs its certificate".into())),
             (None, None) => None,
         };
         Ok(TlsCertificates {
             client_tls,
-            root_cert: self.cacert.as_deref().map(read).transpose()?,
+            root_cert: self.cacert.as_deref().map(certificates).transpose()?,
         })
     }
 }
 
-fn read(path: &Path) -> Result<Vec<u8>> {
-    std::fs::read(path).map_err(|why| Error::Config(format!("{}: {why}", path.display())))
+/// Reads a PEM file that must hold a `T`. The redis crate would take any file for an empty list.
+fn read<T: PemObject>(path: &Path, what: &str) -> Result<Vec<u8>> {
+    let fault = |why: String| Error::Config(format!("{}: {why}", path.display()));
+    let pem = std::fs::read(path).map_err(|why| fault(why.to_string()))?;
+    T::from_pem_slice(&pem).map_err(|_| fault(format!("it holds no {what} in PEM form")))?;
+    Ok(pem)
+}
+
+fn certificates(path: &Path) -> Result<Vec<u8>> {
+    read::<CertificateDer>(path, "certificate")
 }
 
 /// All it takes to connect to any node of one deployment.
@@ -144,15 +156,14 @@ impl Dialer {
             .into_connection_info()?
             .set_tcp_settings(TcpSettings::default().set_nodelay(true))
             .set_redis_settings(self.login.clone());
-        let Some((_, certificates)) = self.tls.as_ref() else {
+        let Some((tls, certificates)) = &self.tls else {
             return redis::Client::open(info);
         };
         choose_crypto_provider();
         let client = redis::Client::build_with_tls(info, certificates.clone())?;
         let info = client.get_connection_info().clone();
         let mut transport = info.addr().clone();
-        let any_hostname = self.tls.as_ref().is_some_and(|(tls, _)| tls.any_hostname);
-        transport.set_danger_accept_invalid_hostnames(any_hostname);
+        transport.set_danger_accept_invalid_hostnames(tls.any_hostname);
         redis::Client::open(info.set_addr(transport))
     }
 

@@ -52,6 +52,11 @@ impl Link {
         !self.broken.load(Ordering::Relaxed)
     }
 
+    /// Tells every holder of this link to stop relying on it.
+    pub fn retire(&self) {
+        self.broken.store(true, Ordering::Relaxed);
+    }
+
     pub async fn send(&self, command: &Cmd, timeout: Duration) -> Result<Value> {
         let mut socket = self.socket.clone();
         let reply = self.within(timeout, socket.send_packed_command(command));
@@ -81,7 +86,7 @@ impl Link {
             Ok(Err(error)) => error.to_string(),
             Err(_) => format!("timed out after {timeout:?}"),
         };
-        self.broken.store(true, Ordering::Relaxed);
+        self.retire();
         Err(Error::no_reply(&self.address, reason))
     }
 

@@ -19,10 +19,13 @@ use tokio::time::{Duration, Instant};
 
 use crate::{Error, Result};
 pub use config::{Config, Tls};
+pub(crate) use link::Link;
+pub(crate) use node::Loan;
 pub use node::Node;
 pub use route::Request;
 use route::{Retries, Route};
 use topology::Topology;
+pub(crate) use url::Address;
 
 /// A demoted primary takes writes until a Sentinel tells it, so errors alone would come too late.
 const SENTINEL_POLL: Duration = Duration::from_millis(500);
@@ -72,6 +75,31 @@ impl Connection {
     pub async fn query<T: FromRedisValue>(&self, request: &Request) -> Result<T> {
         let reply = self.pipeline(std::slice::from_ref(request)).await.remove(0);
         Ok(T::from_redis_value(reply?)?)
+    }
+
+    /// As `query`, for a command that the server may park for `wait`.
+    pub(crate) async fn query_blocking<T: FromRedisValue>(
+        &self,
+        request: &Request,
+        wait: Duration,
+    ) -> Result<(T, Loan)> {
+        let mut route = Route::new(request, &self.topology);
+        let mut retries = Retries::new(self.retry_for);
+        loop {
+            let error = match send_blocking(&route, wait).await {
+                Ok((reply, loan)) => return Ok((T::from_redis_value(reply)?, loan)),
+                Err(error) => error,
+            };
+            if !route.may_retry(&error) || !retries.prepare(&[&error], &self.topology).await {
+                return Err(error);
+            }
+            route.redirect(&error, &self.topology);
+        }
+    }
+
+    /// Whether a node was a primary when last we looked.
+    pub(crate) fn is_primary(&self, node: &Node) -> bool {
+        self.topology.addresses().contains(node.address())
     }
 
     /// Runs commands for any keys, as one pipeline to each primary, and gives each one's outcome.
@@ -128,6 +156,13 @@ async fn send_to_node(routes: &[&Numbered<Route<'_>>]) -> Vec<Numbered<Result<Va
         Err(error) => (*index, Err(error.clone())),
     };
     routes.iter().map(outcome).collect()
+}
+
+async fn send_blocking(route: &Route<'_>, wait: Duration) -> Result<(Value, Loan)> {
+    let mut pipeline = Pipeline::new();
+    route.write(&mut pipeline);
+    let (replies, loan) = route.node.send_blocking(&pipeline, wait).await?;
+    Ok((route.read(&mut replies.into_iter())?, loan))
 }
 
 async fn follow_sentinels(topology: Weak<Topology>) {

@@ -5,7 +5,7 @@ use tokio::time::{Duration, Instant};
 
 use super::node::Node;
 use super::topology::Topology;
-use crate::{Error, Result, slot};
+use crate::{Error, Result, slot, time};
 
 /// A command, and the key that decides where it goes: the redis crate knows no module's keys.
 #[derive(Clone)]
@@ -33,6 +33,19 @@ impl Request {
     pub fn arg(mut self, argument: impl redis::ToRedisArgs) -> Self {
         self.command.arg(argument);
         self
+    }
+
+    /// Adds an option word and its value, if there is one.
+    #[must_use]
+    pub fn option(self, word: &str, value: Option<impl redis::ToRedisArgs>) -> Self {
+        match value {
+            Some(value) => self.arg(word).arg(value),
+            None => self,
+        }
+    }
+
+    pub(crate) fn command(&self) -> &Cmd {
+        &self.command
     }
 
     /// Marks the command as safe to run twice, so that it is sent again when its reply is lost.
@@ -115,7 +128,7 @@ impl Retries {
     /// Prepares another attempt after these errors. False once patience has run out.
     pub async fn prepare(&mut self, errors: &[&Error], topology: &Topology) -> bool {
         let now = Instant::now();
-        let deadline = *self.deadline.get_or_insert(now + self.patience);
+        let deadline = *self.deadline.get_or_insert(time::deadline(self.patience));
         let redirected = |error: &&Error| matches!(error.code(), Some("ASK" | "MOVED"));
         self.count += 1;
         if self.count > Self::AT_ONCE || !errors.iter().all(redirected) {

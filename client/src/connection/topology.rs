@@ -116,7 +116,7 @@ impl Topology {
         self.addresses().iter().map(|at| self.node(at)).collect()
     }
 
-    fn addresses(&self) -> Vec<Address> {
+    pub fn addresses(&self) -> Vec<Address> {
         let ranges = self.ranges.read().unwrap();
         let mut addresses: Vec<_> = ranges.iter().map(|range| range.2.clone()).collect();
         addresses.sort();

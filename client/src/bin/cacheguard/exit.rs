@@ -4,6 +4,7 @@ use std::fmt::{self, Display};
 use std::process::ExitCode;
 
 use cacheguard_client::Error;
+use clap::error::{ContextKind, ContextValue};
 
 pub const HELP: &str = "\
 Exit status:
@@ -45,13 +46,18 @@ impl Exit {
         if let Some(failure) = cause.downcast_ref::<Failure>() {
             return Some(failure.exit);
         }
-        Some(match cause.downcast_ref::<Error>()? {
+        cause.downcast_ref().map(Self::of_client)
+    }
+
+    fn of_client(error: &Error) -> Self {
+        match error {
+            Error::NoMajority { cause, .. } => Self::of_client(cause),
             Error::Config(_) => Self::Usage,
             Error::Login { .. } => Self::Denied,
             error if error.code() == Some("NOPERM") => Self::Denied,
             error if error.is_transient() => Self::Unavailable,
             _ => Self::Failed,
-        })
+        }
     }
 }
 
@@ -88,4 +94,19 @@ pub fn report(error: &anyhow::Error, json: bool) -> ExitCode {
         eprintln!("cacheguard: {message}");
     }
     exit.into()
+}
+
+/// A usage error quotes the word at fault, which may be a misplaced URL with its password.
+pub fn hide_logins(mut error: clap::Error) -> clap::Error {
+    use ContextKind::{InvalidArg, InvalidSubcommand, InvalidValue, Suggested};
+    for kind in [InvalidArg, InvalidSubcommand, InvalidValue] {
+        if let Some(ContextValue::String(word)) = error.get(kind)
+            && let Some((scheme, rest)) = word.split_once("://")
+            && let Some((_, host)) = rest.rsplit_once('@')
+        {
+            error.insert(kind, ContextValue::String(format!("{scheme}://***@{host}")));
+            error.remove(Suggested);
+        }
+    }
+    error
 }

@@ -1,6 +1,7 @@
 //! The `cacheguard` command.
 
 mod exit;
+mod lock;
 mod options;
 mod status;
 
@@ -22,17 +23,20 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    Lock(lock::Args),
     Status(status::Args),
 }
 
 async fn run(command: Command, options: &Options) -> anyhow::Result<ExitCode> {
     match command {
+        Command::Lock(args) => lock::run(args, options).await,
         Command::Status(args) => status::run(args, options).await,
     }
 }
 
 fn main() -> ExitCode {
-    let matches = Options::accept_urls(Arguments::command()).get_matches();
+    let matches = Options::accept_urls(Arguments::command()).try_get_matches();
+    let matches = matches.unwrap_or_else(|error| exit::hide_logins(error).exit());
     let mut arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     arguments.options.collect_urls(&matches);
     let Arguments { command, options } = arguments;

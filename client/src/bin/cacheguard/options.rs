@@ -168,3 +168,15 @@ pub fn positive_duration(text: &str) -> Result<Duration, String> {
     let duration = Some(duration(text)?).filter(|duration| duration.as_millis() > 0);
     duration.ok_or_else(|| "it must be at least 1ms".into())
 }
+
+/// Refuses an empty key, as from an unset variable, and a URL that has lost its `--url`: that
+/// would send its password to the default server.
+pub fn key(text: &str) -> Result<String, String> {
+    match text {
+        "" => Err("it is empty".into()),
+        _ if text.contains("://") && Config::from_url(text).is_ok() => {
+            Err("a URL goes after --url".into())
+        }
+        _ => Ok(text.into()),
+    }
+}

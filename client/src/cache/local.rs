@@ -1,0 +1,174 @@
+//! The first level: values kept in this process for as long as the server vouches for them.
+//!
+//! Each primary gets a connection with `CLIENT TRACKING`. Only values read over it are kept, and
+//! everything is dropped when it closes or falls silent, since invalidations may have been missed.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
+
+use bytes::Bytes;
+use redis::{Cmd, FromRedisValue, PushInfo, PushKind, Value, cmd};
+use tokio::time::{Duration, Instant, sleep};
+
+use super::LocalOptions;
+use super::lookup::Reply;
+use super::store::Store;
+use crate::connection::{Address, Link};
+use crate::{Connection, Error, Node, Result, slot, time};
+
+const HEARTBEAT: Duration = Duration::from_millis(500);
+const LONGEST_SILENCE: Duration = Duration::from_secs(1);
+const RECONNECT_PAUSE: Duration = Duration::from_secs(1);
+
+pub struct Local {
+    connection: Connection,
+    max_age: Duration,
+    store: Mutex<Store>,
+    /// `None` while a link is being opened, or has just failed.
+    links: Mutex<HashMap<Address, Option<Link>>>,
+}
+
+impl Local {
+    pub fn new(
+        connection: &Connection,
+        bounds: &LocalOptions,
+        idle: Option<Duration>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            connection: connection.clone(),
+            // A value that is in use here must not look idle to the server.
+            max_age: idle.map_or(bounds.max_age, |idle| bounds.max_age.min(idle / 2)),
+            store: Mutex::new(Store::new(bounds.max_bytes)),
+            links: Mutex::default(),
+        })
+    }
+
+    pub fn get(&self, key: &[u8]) -> Option<Bytes> {
+        self.store().get(key, Instant::now())
+    }
+
+    pub fn forget(&self, key: &[u8]) {
+        self.store().remove(key);
+    }
+
+    /// Sends a read and keeps a hit. `None` on any trouble, which the ordinary route then handles.
+    pub async fn read_through(self: &Arc<Self>, key: &Bytes, read: &Cmd) -> Option<Reply> {
+        let node = self.connection.primary_of(slot::of(key));
+        let link = self.link_to(&node)?;
+        let (reservation, asked) = (self.store().reserve(key), Instant::now());
+        // Only read-only commands are tracked, and a read that may take a lease is not one.
+        let mut pipeline = redis::pipe();
+        pipeline
+            .cmd("EXISTS")
+            .arg(&key[..])
+            .add_command(read.clone());
+        let replies = link.send_all(&pipeline, node.timeout()).await.ok()?;
+        let [tracked, reply] = replies.try_into().ok()?;
+        let reply = Reply::from_redis_value(reply.ok()?).ok()?;
+        let kept = self
+            .worth_keeping(&reply, asked)
+            .filter(|_| tracked.is_ok());
+        let mut store = self.store();
+        store.settle(key, reservation, kept.filter(|_| link.is_open()));
+        Some(reply)
+    }
+
+    /// Keeps a value for half of what is left of its freshness, so that ever more reads reach the
+    /// server towards the end, and one of them is told to refresh it early.
+    fn worth_keeping(
+        &self,
+        (status, value, fresh_ms): &Reply,
+        asked: Instant,
+    ) -> Option<(Bytes, Instant)> {
+        let value = value.as_ref().filter(|_| status == "hit")?;
+        let fresh = u64::try_from(*fresh_ms).map_or(Duration::MAX, Duration::from_millis);
+        let until = time::deadline(self.max_age.min(fresh / 2)) - asked.elapsed();
+        Some((Bytes::copy_from_slice(value), until))
+    }
+
+    fn link_to(self: &Arc<Self>, node: &Node) -> Option<Link> {
+        let mut links = self.links.lock().unwrap();
+        let link = links.entry(node.address().clone()).or_insert_with(|| {
+            tokio::spawn(track(Arc::downgrade(self), node.clone()));
+            None
+        });
+        link.clone().filter(Link::is_open)
+    }
+
+    fn on_push(&self, push: &PushInfo) {
+        match (&push.kind, push.data.first()) {
+            (PushKind::Invalidate, Some(Value::Array(keys))) => {
+                for key in keys {
+                    if let Value::BulkString(key) = key {
+                        self.forget(key);
+                    }
+                }
+            }
+            // An invalidation without keys is a flush.
+            (PushKind::Invalidate | PushKind::Disconnection, _) => self.store().clear(),
+            _ => {}
+        }
+    }
+
+    fn store(&self) -> MutexGuard<'_, Store> {
+        self.store.lock().unwrap()
+    }
+}
+
+/// Looks after one tracking link, from its opening until another may be tried.
+async fn track(local: Weak<Local>, node: Node) {
+    let outcome = match open_tracking(local.clone(), &node).await {
+        Ok(link) => supervise(&local, &node, link).await,
+        Err(error) => Err(error),
+    };
+    if let Err(error) = outcome {
+        log::warn!("the first-level cache is off for {node}: {error}");
+    }
+    sleep(RECONNECT_PAUSE).await;
+    if let Some(local) = local.upgrade() {
+        local.links.lock().unwrap().remove(node.address());
+    }
+}
+
+async fn open_tracking(local: Weak<Local>, node: &Node) -> Result<Link> {
+    let on_push = move |push| {
+        local
+            .upgrade()
+            .iter()
+            .for_each(|local| local.on_push(&push))
+    };
+    let link = node.open_link(on_push).await?;
+    link.send(cmd("CLIENT").arg("TRACKING").arg("ON"), node.timeout())
+        .await?;
+    Ok(link)
+}
+
+/// Returns `Ok` once the cache has been dropped.
+async fn supervise(local: &Weak<Local>, node: &Node, link: Link) -> Result<()> {
+    while let Some(local) = local.upgrade() {
+        let published = Some(link.clone());
+        local
+            .links
+            .lock()
+            .unwrap()
+            .insert(node.address().clone(), published);
+        if let Err(error) = check(&local.connection, node, &link).await {
+            link.retire();
+            local.store().clear();
+            return Err(error);
+        }
+        drop(local);
+        sleep(HEARTBEAT).await;
+    }
+    Ok(())
+}
+
+async fn check(connection: &Connection, node: &Node, link: &Link) -> Result<()> {
+    // Unlike PING, HELLO needs no permission.
+    link.send(&cmd("HELLO"), LONGEST_SILENCE).await?;
+    match (link.is_open(), connection.is_primary(node)) {
+        (true, true) => Ok(()),
+        (false, _) => Err(Error::no_reply(node, "a read timed out")),
+        (_, false) => Err(Error::unreachable(node, "it is no longer a primary")),
+    }
+}

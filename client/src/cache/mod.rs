@@ -1,0 +1,183 @@
+//! Reading through the cache, and writing around it.
+
+mod flight;
+mod lease;
+mod local;
+mod lookup;
+mod options;
+mod store;
+mod write;
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, timeout_at};
+
+use crate::time::deadline;
+use crate::{Connection, Error, Guard};
+use flight::{Answer, Flights, Moment, Turn};
+use lease::Lease;
+use local::Local;
+use lookup::{Found, Lookup};
+pub use options::{CacheOptions, LocalOptions, Row};
+pub use write::WriteError;
+
+/// How many keys may be waited for on the server at once, each on its own connection. Others poll.
+const MAX_PARKED: usize = 128;
+
+/// A read-through cache. Clones share their loads and their first level.
+#[derive(Clone)]
+pub struct Cache(Arc<Shared>);
+
+struct Shared {
+    connection: Connection,
+    options: CacheOptions,
+    flights: Flights,
+    parking: Semaphore,
+    local: Option<Arc<Local>>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReadError<E> {
+    /// This caller's own loader failed.
+    #[error(transparent)]
+    Loader(E),
+    /// [`CacheOptions::wait`] ran out behind a load, a write, a back-off or a full budget.
+    #[error("the key is still being loaded or written")]
+    Busy,
+    /// The loader was not run: an outage of the cache must not become one of the database.
+    #[error(transparent)]
+    Server(#[from] Error),
+}
+
+impl Cache {
+    pub fn new(connection: &Connection, options: CacheOptions) -> Self {
+        let local = options.local.as_ref();
+        Self(Arc::new(Shared {
+            connection: connection.clone(),
+            flights: Flights::default(),
+            parking: Semaphore::new(MAX_PARKED),
+            local: local.map(|bounds| Local::new(connection, bounds, options.idle)),
+            options,
+        }))
+    }
+
+    /// The key's value, or `None` if there is no such row. Of all the callers that miss, in any
+    /// process, one runs its loader. A refresh runs it in the background, hence `'static`.
+    pub async fn get_or_load<L, F, V, E>(
+        &self,
+        key: impl AsRef<[u8]>,
+        loader: L,
+    ) -> Result<Option<Bytes>, ReadError<E>>
+    where
+        L: FnOnce() -> F + Send + 'static,
+        F: Future<Output = Result<Option<V>, E>> + Send,
+        V: Into<Row> + Send + 'static,
+        E: Display + Send + 'static,
+    {
+        self.read(key.as_ref(), None, async move { loader().await })
+            .await
+    }
+
+    /// As [`get_or_load`](Self::get_or_load), but no loader runs for an item the guard blocks.
+    pub async fn get_or_load_guarded<L, F, V, E>(
+        &self,
+        key: impl AsRef<[u8]>,
+        guard: &Guard,
+        item: impl AsRef<[u8]>,
+        loader: L,
+    ) -> Result<Option<Bytes>, ReadError<E>>
+    where
+        L: FnOnce() -> F + Send + 'static,
+        F: Future<Output = Result<Option<V>, E>> + Send,
+        V: Into<Row> + Send + 'static,
+        E: Display + Send + 'static,
+    {
+        let guard = Some((guard, item.as_ref()));
+        self.read(key.as_ref(), guard, async move { loader().await })
+            .await
+    }
+
+    async fn read<V: Into<Row> + Send + 'static, E: Display + Send + 'static>(
+        &self,
+        key: &[u8],
+        guard: Option<(&Guard, &[u8])>,
+        loader: impl Future<Output = Result<Option<V>, E>> + Send + 'static,
+    ) -> Result<Option<Bytes>, ReadError<E>> {
+        if let Some(value) = self.0.local.as_ref().and_then(|local| local.get(key)) {
+            return Ok(Some(value));
+        }
+        let (arrival, deadline) = (Moment::now(), deadline(self.options().wait));
+        let lookup = Lookup {
+            cache: self.clone(),
+            key: Bytes::copy_from_slice(key),
+            guard: guard.map(|(guard, item)| (guard.filter_for(key), item.into())),
+        };
+        let seat = self.0.flights.join(&lookup.key);
+        // A caller whose time runs out in the queue still asks once, by itself.
+        let mut turn = timeout_at(deadline, seat.turn()).await.ok();
+        let latest = turn.as_deref().and_then(Option::as_ref);
+        if let Some(answer) = latest.filter(|answer| answer.as_of > arrival) {
+            return Ok(answer.outcome.clone()?);
+        }
+        let answer = answer(&lookup, deadline, loader, &mut turn).await?;
+        let outcome = answer.outcome.clone();
+        if let Some(latest) = turn.as_deref_mut() {
+            *latest = Some(answer);
+        }
+        Ok(outcome?)
+    }
+
+    /// Drops what this process knows of a key, without waiting to be told by the server.
+    fn forget(&self, key: &[u8]) {
+        self.0.flights.forget(key);
+        if let Some(local) = &self.0.local {
+            local.forget(key);
+        }
+    }
+
+    fn connection(&self) -> &Connection {
+        &self.0.connection
+    }
+
+    fn options(&self) -> &CacheOptions {
+        &self.0.options
+    }
+}
+
+/// Gives up the turn if the lease lapses: those behind would wait for an answer they can't use.
+async fn answer<V: Into<Row> + Send + 'static, E: Display + Send + 'static>(
+    lookup: &Lookup,
+    deadline: Instant,
+    loader: impl Future<Output = Result<Option<V>, E>> + Send + 'static,
+    turn: &mut Option<Turn>,
+) -> Result<Answer, ReadError<E>> {
+    let (outcome, as_of) = match lookup.run(deadline).await {
+        Ok((Found::Value(value), asked)) => (Ok(Some(value)), asked),
+        Ok((Found::NoRow, asked)) => (Ok(None), asked),
+        Ok((Found::Refresh(value, lease), asked)) => {
+            tokio::spawn(refresh(lookup.key.clone(), lease, loader));
+            (Ok(Some(value)), asked)
+        }
+        Ok((Found::Load(lease), _)) => {
+            let loaded = lease.load(loader, || *turn = None).await;
+            return loaded.map_err(ReadError::Loader);
+        }
+        Ok((Found::Busy { .. }, _)) => return Err(ReadError::Busy),
+        // Everyone in the queue has sat through this outage already.
+        Err(error) => (Err(error), Moment::now()),
+    };
+    Ok(Answer { outcome, as_of })
+}
+
+async fn refresh<V: Into<Row>, E: Display>(
+    key: Bytes,
+    lease: Lease,
+    loader: impl Future<Output = Result<Option<V>, E>>,
+) {
+    if let Err(error) = lease.load(loader, || ()).await {
+        log::warn!("cannot refresh {}: {error}", key.escape_ascii());
+    }
+}

@@ -1,0 +1,101 @@
+//! How a cache reads and stores, and what a loader gives it.
+
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+
+/// Options that are `None` are left to the server's configuration.
+#[derive(Clone, Debug)]
+pub struct CacheOptions {
+    /// How long a value stays fresh.
+    pub lifetime: Option<Duration>,
+    /// How long after that it is served while one reader reloads it.
+    pub stale: Option<Duration>,
+    /// Ends a value once nobody has read it for this long.
+    pub idle: Option<Duration>,
+    pub jitter_percent: Option<u8>,
+    /// How long "no such row" is remembered.
+    pub absent: Option<Duration>,
+    /// Treat a stale value as missing.
+    pub no_stale: bool,
+    /// Reload in the background once less than this is left of a value's freshness.
+    pub min_fresh: Option<Duration>,
+    /// Asked before each read: what that read loads is gone at this moment, such as next midnight.
+    pub not_after: Option<fn() -> SystemTime>,
+    /// At most this many loads at once under this name, on each server.
+    pub budget: Option<(String, u32)>,
+    /// How long a dead loader holds up the others. Renewed at a third. 3 s by default.
+    pub lease: Duration,
+    /// When renewal stops, so that a hung loader lets another try. 60 s by default.
+    pub max_load: Duration,
+    /// After a loader's error, nobody loads the key for this long.
+    pub backoff: Option<Duration>,
+    /// How long a read waits for someone else's load or write. 10 s by default.
+    pub wait: Duration,
+    /// How long a dead writer holds up readers. Renewed at a third. 10 s by default.
+    pub write_mark: Duration,
+    /// The lag of the database's replicas: nothing loaded this soon after a write outlives it.
+    pub settle: Option<Duration>,
+    /// Also keep values in this process.
+    pub local: Option<LocalOptions>,
+}
+
+impl Default for CacheOptions {
+    fn default() -> Self {
+        Self {
+            lifetime: None,
+            stale: None,
+            idle: None,
+            jitter_percent: None,
+            absent: None,
+            no_stale: false,
+            min_fresh: None,
+            not_after: None,
+            budget: None,
+            lease: Duration::from_secs(3),
+            max_load: Duration::from_secs(60),
+            backoff: None,
+            wait: Duration::from_secs(10),
+            write_mark: Duration::from_secs(10),
+            settle: None,
+            local: None,
+        }
+    }
+}
+
+/// The bounds of the first-level cache. The least recently used values go first.
+#[derive(Clone, Debug)]
+pub struct LocalOptions {
+    /// Keys, values and an allowance for each entry. 64 MiB by default.
+    pub max_bytes: usize,
+    /// The longest a value is used without asking the server. 10 s by default.
+    pub max_age: Duration,
+}
+
+impl Default for LocalOptions {
+    fn default() -> Self {
+        Self {
+            max_bytes: 64 << 20,
+            max_age: Duration::from_secs(10),
+        }
+    }
+}
+
+/// What a loader found. Strings and bytes convert to it.
+#[derive(Clone, Debug, Default)]
+pub struct Row {
+    pub value: Bytes,
+    /// Replaces [`CacheOptions::lifetime`].
+    pub lifetime: Option<Duration>,
+    /// The row's version in the database. The entry refuses one older than it has seen.
+    pub version: Option<u64>,
+}
+
+impl<T: Into<Bytes>> From<T> for Row {
+    fn from(value: T) -> Self {
+        Self {
+            value: value.into(),
+            ..Self::default()
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! Keeping the cache right when the database changes.
+
+use std::convert::Infallible;
+
+use bytes::Bytes;
+use redis::{FromRedisValue, Value};
+use tokio::time::sleep;
+
+use super::Cache;
+use crate::time::millis;
+use crate::{Error, Request, Result};
+
+#[derive(Debug, thiserror::Error)]
+pub enum WriteError<T> {
+    /// The transaction was not run.
+    #[error("the write was not started: {0}")]
+    NotStarted(Error),
+    /// The transaction ran. Readers wait until its marks run out; if the server has lost them,
+    /// it may serve the old rows, so invalidate the keys once it is back.
+    #[error("the write ran, but the cache was not told: {cause}")]
+    NotInvalidated { output: T, cause: Error },
+}
+
+/// A key, and the token of a write mark on it.
+type Mark = (Bytes, u64);
+
+impl Cache {
+    /// Drops the value and voids every load in flight. Call it after the database has committed.
+    pub async fn invalidate(&self, key: impl AsRef<[u8]>) -> Result<()> {
+        let request = self.settling(Request::keyed("CACHE.INVALIDATE", &key));
+        let outcome = self.connection().query(&request).await;
+        self.forget(key.as_ref());
+        outcome
+    }
+
+    /// Runs a transaction, up to and including its commit, while readers of `keys` wait.
+    ///
+    /// If this is cancelled, the marks are left to run out: the commit may be on its way.
+    pub async fn write<T>(
+        &self,
+        keys: impl IntoIterator<Item: AsRef<[u8]>>,
+        transaction: impl Future<Output = T>,
+    ) -> Result<T, WriteError<T>> {
+        let keys: Vec<_> = keys
+            .into_iter()
+            .map(|key| Bytes::copy_from_slice(key.as_ref()))
+            .collect();
+        let mut marks = Vec::new();
+        if let Err(error) = self.begin(&keys, &mut marks).await {
+            // Marks that can't be ended run out.
+            let _ = self.end(&marks).await;
+            return Err(WriteError::NotStarted(error));
+        }
+        let output = tokio::select! {
+            biased;
+            output = transaction => output,
+            never = self.keep_marked(&keys, &mut marks) => match never {},
+        };
+        match self.end(&marks).await {
+            Ok(()) => Ok(output),
+            Err(cause) => Err(WriteError::NotInvalidated { output, cause }),
+        }
+    }
+
+    /// A mark can't be extended, but marks can overlap.
+    async fn keep_marked(&self, keys: &[Bytes], marks: &mut Vec<Mark>) -> Infallible {
+        loop {
+            sleep(self.options().write_mark / 3).await;
+            let older = marks.len();
+            match self.begin(keys, marks).await {
+                Ok(()) if self.end(&marks[..older]).await.is_ok() => drop(marks.drain(..older)),
+                Ok(()) => {}
+                Err(error) => log::warn!("cannot renew a write mark: {error}"),
+            }
+        }
+    }
+
+    /// Adds the marks that were granted, even if others were not.
+    async fn begin(&self, keys: &[Bytes], marks: &mut Vec<Mark>) -> Result<()> {
+        let lifetime = millis(self.options().write_mark);
+        let begin = |key| {
+            Request::keyed("CACHE.BEGINWRITE", key)
+                .arg(lifetime)
+                .repeatable()
+        };
+        let requests: Vec<_> = keys.iter().map(begin).collect();
+        let mut outcome = Ok(());
+        for (key, reply) in keys.iter().zip(self.connection().pipeline(&requests).await) {
+            self.forget(key);
+            match token(reply) {
+                Ok(token) => marks.push((key.clone(), token)),
+                Err(error) => outcome = Err(error),
+            }
+        }
+        outcome
+    }
+
+    async fn end(&self, marks: &[Mark]) -> Result<()> {
+        let end =
+            |(key, token): &Mark| self.settling(Request::keyed("CACHE.ENDWRITE", key).arg(token));
+        let requests: Vec<_> = marks.iter().map(end).collect();
+        let replies = self.connection().pipeline(&requests).await;
+        marks.iter().for_each(|(key, _)| self.forget(key));
+        replies.into_iter().try_for_each(|reply| reply.map(drop))
+    }
+
+    fn settling(&self, request: Request) -> Request {
+        let settle = self.options().settle.map(millis);
+        request.option("SETTLE", settle).repeatable()
+    }
+}
+
+fn token(reply: Result<Value>) -> Result<u64> {
+    Ok(u64::from_redis_value(reply?)?)
+}

@@ -1,0 +1,111 @@
+//! One acquisition of one lock, granted or not: its owner name, and the commands about it.
+
+use tokio::time::{Duration, Instant};
+
+use super::{LockMode, LockOptions, Redlock};
+use crate::task::clean_up;
+use crate::time::millis;
+use crate::{Connection, Error, Request, Result};
+
+#[derive(Clone)]
+pub enum Servers {
+    One(Connection),
+    Majority(Redlock),
+}
+
+/// Released when dropped, since a grant may be on its way to a caller that has been cancelled.
+pub struct Claim {
+    servers: Servers,
+    key: Vec<u8>,
+    owner: String,
+    pub ttl: Duration,
+    released: bool,
+}
+
+impl Claim {
+    pub fn new(servers: Servers, key: &[u8], ttl: Duration) -> Self {
+        Self {
+            servers,
+            key: key.into(),
+            owner: format!("{:032x}", rand::random::<u128>()),
+            ttl,
+            released: false,
+        }
+    }
+
+    pub fn acquisition(&self, options: &LockOptions) -> Request {
+        let acquire = self.request("LOCK.ACQUIRE").arg(millis(self.ttl));
+        let acquire = match options.mode {
+            LockMode::Exclusive => acquire,
+            LockMode::Shared => acquire.arg("SHARED"),
+            LockMode::Permits(permits) => acquire.arg("PERMITS").arg(permits),
+        };
+        let quarantine = options.quarantine.filter(|time| !time.is_zero());
+        acquire
+            .option("QUARANTINE", quarantine.map(millis))
+            .repeatable()
+    }
+
+    /// How long a grant or a renewal can be relied on: from when it was asked for, less an
+    /// allowance for clocks that run at different speeds and for the server's rounding.
+    pub fn valid_until(&self, asked: Instant) -> Instant {
+        asked + (self.ttl - self.ttl / 100 - Duration::from_millis(2))
+    }
+
+    /// The new end of validity, or `None` if the lock is lost.
+    pub async fn renew(&self) -> Result<Option<Instant>> {
+        let renew = self
+            .request("LOCK.RENEW")
+            .arg(millis(self.ttl))
+            .repeatable();
+        let asked = Instant::now();
+        let held = match &self.servers {
+            Servers::One(connection) => connection.query(&renew).await?,
+            Servers::Majority(redlock) => redlock.confirm(&renew).await?,
+        };
+        Ok(held.then(|| self.valid_until(asked)))
+    }
+
+    /// False if the servers say that it was not held.
+    pub async fn release(mut self) -> Result<bool> {
+        let held = release(self.servers.clone(), self.request("LOCK.RELEASE")).await;
+        self.released = true;
+        held
+    }
+
+    /// For a claim that the server has answered with a refusal.
+    pub fn abandon(mut self) {
+        self.released = true;
+    }
+
+    fn request(&self, name: &str) -> Request {
+        Request::keyed(name, &self.key).arg(&self.owner)
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        if self.released {
+            return;
+        }
+        let releasing = release(self.servers.clone(), self.request("LOCK.RELEASE"));
+        clean_up(async {
+            if let Err(error) = releasing.await {
+                log::warn!("a lock is left to run out: {error}");
+            }
+        });
+    }
+}
+
+async fn release(servers: Servers, request: Request) -> Result<bool> {
+    match servers {
+        Servers::Majority(redlock) => redlock.confirm(&request).await,
+        Servers::One(connection) => match connection.query(&request).await {
+            // The second answer says nothing: the first try may have been what released it.
+            Err(Error::NoReply { .. }) => {
+                connection.query(&request.repeatable()).await.map(|()| true)
+            }
+            answer => answer,
+        },
+    }
+}

@@ -1,0 +1,114 @@
+//! A held lock, and the watchdog that keeps it.
+
+use std::sync::Arc;
+
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{Duration, Instant, sleep_until, timeout_at};
+
+use super::claim::Claim;
+use crate::Result;
+use crate::time::left_until;
+
+/// A held lock. It is renewed at a third of its ttl until it is released, dropped or lost.
+#[must_use = "dropping the guard releases the lock"]
+pub struct LockGuard {
+    token: u64,
+    /// In the past once the lock is lost, and then for good.
+    valid_until: watch::Receiver<Instant>,
+    /// Stops its task when dropped.
+    watchdog: JoinSet<()>,
+    claim: Arc<Claim>,
+}
+
+impl LockGuard {
+    pub(super) fn new(claim: Claim, token: u64, valid_until: Instant) -> Self {
+        let claim = Arc::new(claim);
+        let (validity, valid_until) = watch::channel(valid_until);
+        let mut watchdog = JoinSet::new();
+        watchdog.spawn(keep(claim.clone(), validity));
+        Self {
+            token,
+            valid_until,
+            watchdog,
+            claim,
+        }
+    }
+
+    /// The fence. Send it with every write, and have the resource refuse one lower than it has seen.
+    pub fn token(&self) -> u64 {
+        self.token
+    }
+
+    /// How long the lock lasts if no further renewal gets through. Zero once it is lost.
+    pub fn validity(&self) -> Duration {
+        left_until(*self.valid_until.borrow())
+    }
+
+    pub fn is_held(&self) -> bool {
+        !self.validity().is_zero()
+    }
+
+    /// Returns when a renewal has been refused, or none has got through in time.
+    pub async fn lost(&self) {
+        self.ending_within(Duration::ZERO).await;
+    }
+
+    /// As [`lost`](Self::lost), but `notice` earlier if renewals are failing: time to wind down.
+    /// Keep `notice` well below two thirds of the ttl.
+    pub async fn ending_within(&self, notice: Duration) {
+        let mut valid_until = self.valid_until.clone();
+        while self.validity() > notice {
+            tokio::select! {
+                () = tokio::time::sleep(self.validity().saturating_sub(notice)) => {}
+                Ok(()) = valid_until.changed() => {}
+            }
+        }
+    }
+
+    /// True if the lock was held up to now, false if it had been lost.
+    pub async fn release(mut self) -> Result<bool> {
+        self.watchdog.shutdown().await;
+        let valid = self.is_held();
+        let claim = Arc::into_inner(self.claim).expect("the watchdog has ended");
+        match claim.release().await {
+            _ if !valid => Ok(false),
+            held => held,
+        }
+    }
+}
+
+async fn keep(claim: Arc<Claim>, validity: watch::Sender<Instant>) {
+    let due = |valid_until: Instant| {
+        Instant::now() + left_until(valid_until).saturating_sub(claim.ttl * 2 / 3)
+    };
+    let mut valid_until = *validity.borrow();
+    let mut next_try = due(valid_until);
+    while next_try < valid_until {
+        sleep_until(next_try).await;
+        match timeout_at(valid_until, claim.renew()).await {
+            Ok(Ok(Some(renewed))) if extend(&validity, renewed) => {
+                (valid_until, next_try) = (renewed, due(renewed));
+            }
+            Ok(Err(error)) => {
+                log::warn!("cannot renew a lock: {error}");
+                next_try = Instant::now() + claim.ttl / 20;
+            }
+            _ => {
+                validity.send_replace(Instant::now().min(valid_until));
+                return;
+            }
+        }
+    }
+}
+
+/// Refuses once validity has run out: the holder may have been told that the lock is lost.
+fn extend(validity: &watch::Sender<Instant>, renewed: Instant) -> bool {
+    validity.send_if_modified(|valid_until| {
+        let in_time = Instant::now() < *valid_until;
+        if in_time {
+            *valid_until = renewed;
+        }
+        in_time
+    })
+}

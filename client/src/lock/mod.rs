@@ -1,0 +1,62 @@
+//! Locks with fencing tokens, on one deployment or on a majority of independent servers.
+
+mod claim;
+mod guard;
+mod queue;
+mod redlock;
+
+use std::time::Duration;
+
+pub use guard::LockGuard;
+pub use redlock::Redlock;
+
+use crate::{Error, Result};
+
+/// Shorter locks could not be renewed in time over any network.
+const SHORTEST_TTL: Duration = Duration::from_millis(10);
+/// The server's limit on any duration.
+const LONGEST_TTL: Duration = Duration::from_secs(3650 * 86_400);
+
+#[derive(Clone, Debug)]
+pub struct LockOptions {
+    /// How long the lock outlives a dead holder. Renewed at a third. 30 s by default.
+    pub ttl: Duration,
+    /// How long to wait for it: not at all by default, for ever with `Duration::MAX`.
+    pub wait: Duration,
+    pub mode: LockMode,
+    /// No grant from a server that has been a primary for less than this, since it may have lost a
+    /// lock that is still held. By default none, and for a [`Redlock`] the `ttl`.
+    pub quarantine: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum LockMode {
+    #[default]
+    Exclusive,
+    /// Together with other shared holders.
+    Shared,
+    /// As one of at most this many holders.
+    Permits(u32),
+}
+
+impl Default for LockOptions {
+    fn default() -> Self {
+        Self {
+            ttl: Duration::from_secs(30),
+            wait: Duration::ZERO,
+            mode: LockMode::Exclusive,
+            quarantine: None,
+        }
+    }
+}
+
+impl LockOptions {
+    fn check(&self) -> Result<()> {
+        if !(SHORTEST_TTL..=LONGEST_TTL).contains(&self.ttl) {
+            return Err(Error::Config(
+                "a lock's ttl must be from 10 ms to 10 years".into(),
+            ));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,21 @@
+//! Work that must go on after its caller has gone.
+
+/// Runs to its end even if the caller is cancelled; the output is then dropped.
+pub async fn detached<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> T {
+    match tokio::spawn(work)
+        .await
+        .map_err(|error| error.try_into_panic())
+    {
+        Ok(output) => output,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down, and drops the caller next.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}
+
+/// For destructors. Without a runtime the server's time limits do the cleaning up.
+pub fn clean_up(work: impl Future<Output = ()> + Send + 'static) {
+    if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+        runtime.spawn(work);
+    }
+}
