@@ -1,6 +1,7 @@
 //! Finds, and if need be builds, the module under test.
 
 use std::env::{self, consts};
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
@@ -13,16 +14,27 @@ pub fn workspace_root() -> &'static Path {
 
 /// The Cargo that runs this program, in the top of the checkout.
 pub fn cargo() -> Command {
-    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
-    cargo.current_dir(workspace_root());
+    build_tool(env::var_os("CARGO").unwrap_or("cargo".into()))
+}
+
+/// `make`, in the top of the checkout.
+pub fn make() -> Command {
+    let mut make = build_tool("make".into());
+    make.arg("--no-print-directory");
+    make
+}
+
+fn build_tool(program: OsString) -> Command {
+    let mut tool = Command::new(program);
+    tool.current_dir(workspace_root());
     // Build scripts watch these, so inheriting this package's values would rebuild them.
     for (name, _) in env::vars_os() {
         let text = name.to_string_lossy();
         if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
-            cargo.env_remove(&name);
+            tool.env_remove(&name);
         }
     }
-    cargo
+    tool
 }
 
 /// `CACHEGUARD_MODULE`, or else a fresh build in this program's own profile.

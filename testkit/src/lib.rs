@@ -17,7 +17,7 @@ mod server;
 mod trio;
 mod wait;
 
-pub use build::{cargo, module_path, workspace_root};
+pub use build::{cargo, make, module_path, workspace_root};
 pub use client::{Client, Info};
 pub use clock::Clock;
 pub use cluster::{Cluster, ClusterClient, Migration, SLOTS, SlotMove, slot_of};
