@@ -45,6 +45,13 @@ impl Writer {
         self.raw(bytes);
     }
 
+    pub fn optional<T>(&mut self, part: Option<&T>, encode: impl FnOnce(&T, &mut Self)) {
+        self.flag(part.is_some());
+        if let Some(part) = part {
+            encode(part, self);
+        }
+    }
+
     pub fn raw(&mut self, bytes: &[u8]) {
         self.0.extend_from_slice(bytes);
     }
@@ -89,6 +96,22 @@ impl<'a> Reader<'a> {
     pub fn string(&mut self, max_len: usize) -> Result<&'a [u8], Damaged> {
         let len = self.number(0..=max_len as u64)?;
         self.0.split_off(..len as usize).ok_or(Damaged)
+    }
+
+    /// The choice at the index that the next byte gives.
+    pub fn one_of<T: Copy>(&mut self, choices: &[T]) -> Result<T, Damaged> {
+        choices
+            .get(usize::from(self.byte()?))
+            .copied()
+            .ok_or(Damaged)
+    }
+
+    #[inline]
+    pub fn optional<T>(
+        &mut self,
+        decode: impl FnOnce(&mut Self) -> Result<T, Damaged>,
+    ) -> Result<Option<T>, Damaged> {
+        self.flag()?.then(|| decode(self)).transpose()
     }
 
     pub fn array<const N: usize>(&mut self) -> Result<[u8; N], Damaged> {

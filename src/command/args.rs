@@ -1,0 +1,234 @@
+//! Reads a command's arguments as its declaration describes them.
+
+use std::str::FromStr;
+
+use smallvec::SmallVec;
+
+use super::error::{Error, Outcome};
+use super::server::Text;
+use super::spec::{Arg, KeyUse, NUMKEYS, Shape, Spec};
+
+impl Arg {
+    fn read_integer(&self, text: &impl Text) -> Outcome<u64> {
+        let Shape::Integer { min, max } = self.shape else {
+            unreachable!("{} is not declared as an integer", self.name)
+        };
+        let name = self.label();
+        // No "+2" or "02": the server wouldn't read them as `numkeys`, and would check no keys.
+        let is_canonical = matches!(text.bytes(), [b'0'] | [b'1'..=b'9', ..]);
+        let valid = parse(text).filter(|number| is_canonical && (min..=max).contains(number));
+        valid.ok_or(Error::Integer { name, min, max })
+    }
+
+    fn read_decimal(&self, text: &impl Text) -> Outcome<f64> {
+        let Shape::Decimal { min, max } = self.shape else {
+            unreachable!("{} is not declared as a decimal", self.name)
+        };
+        let name = self.label();
+        let valid = parse(text).filter(|number| (min..=max).contains(number));
+        valid.ok_or(Error::Decimal { name, min, max })
+    }
+
+    fn read_bytes<'a>(&self, text: &'a impl Text) -> Outcome<&'a [u8]> {
+        match (self.shape, text.bytes()) {
+            (Shape::Bytes { max_len }, bytes) if bytes.len() > max_len => Err(Error::TooLong {
+                name: self.label(),
+                max_len,
+            }),
+            (_, bytes) => Ok(bytes),
+        }
+    }
+
+    fn is_called(&self, word: &[u8]) -> bool {
+        self.word.as_bytes().eq_ignore_ascii_case(word)
+    }
+
+    /// How many arguments follow its word, if a part that repeats does so `repeats` times.
+    fn values(&self, repeats: usize) -> usize {
+        match self.shape {
+            Shape::Flag => 0,
+            Shape::Block(parts) => parts
+                .iter()
+                .map(|part| if part.repeats { repeats } else { 1 })
+                .sum(),
+            _ => 1,
+        }
+    }
+}
+
+fn parse<N: FromStr>(text: &impl Text) -> Option<N> {
+    str::from_utf8(text.bytes()).ok()?.parse().ok()
+}
+
+/// A cursor over the arguments after the command's name.
+pub struct Args<'a, T> {
+    spec: &'static Spec,
+    rest: &'a [&'a T],
+    /// The value of `numkeys`, once it is read.
+    key_count: usize,
+}
+
+impl<'a, T: Text> Args<'a, T> {
+    pub fn new(spec: &'static Spec, args: &'a [&'a T]) -> Self {
+        Self {
+            spec,
+            rest: args,
+            key_count: 1,
+        }
+    }
+
+    pub fn next(&mut self, arg: &Arg) -> Outcome<&'a T> {
+        let text = self.rest.split_off_first().copied();
+        text.ok_or_else(|| Error::Missing(arg.label()))
+    }
+
+    pub fn bytes(&mut self, arg: &Arg) -> Outcome<&'a [u8]> {
+        arg.read_bytes(self.next(arg)?)
+    }
+
+    pub fn integer(&mut self, arg: &Arg) -> Outcome<u64> {
+        arg.read_integer(self.next(arg)?)
+    }
+
+    /// `numkeys`, and that many keys.
+    pub fn keys(&mut self) -> Outcome<&'a [&'a T]> {
+        self.key_count = self.integer(&NUMKEYS)? as usize;
+        self.rest
+            .split_off(..self.key_count)
+            .ok_or(Error::TooFewKeys)
+    }
+
+    pub fn rest(&self) -> &'a [&'a T] {
+        self.rest
+    }
+
+    /// Everything that is left, as options in any order.
+    #[inline]
+    pub fn options(mut self) -> Outcome<Options<'a, T>> {
+        let mut options = Options {
+            spec: self.spec,
+            given: SmallVec::new(),
+        };
+        while let Some(word) = self.rest.split_off_first() {
+            let given = self.option(word.bytes())?;
+            if let Some(earlier) = options.given.iter().find(|other| other.slot == given.slot) {
+                return Err(Error::clash(earlier.option.word, given.option.word));
+            }
+            options.given.push(given);
+        }
+        Ok(options)
+    }
+
+    fn option(&mut self, word: &[u8]) -> Outcome<Given<'a, T>> {
+        let mut slots = self.spec.options().enumerate();
+        let (slot, option) = slots
+            .find_map(|(slot, declared)| {
+                let mut alternatives = declared.alternatives().iter();
+                Some((slot, alternatives.find(|option| option.is_called(word))?))
+            })
+            .ok_or_else(|| Error::UnknownOption(word.into()))?;
+        let values = self.rest.split_off(..option.values(self.key_count));
+        Ok(Given {
+            slot,
+            option,
+            values: values.ok_or(Error::MissingValue(option.word))?,
+            followed_by: self.rest.len(),
+        })
+    }
+
+    /// Calls `found` with the index and use of each key. Stops at the first bad argument, where
+    /// the command would stop too.
+    pub fn find_keys(mut self, mut found: impl FnMut(usize, KeyUse)) -> Outcome {
+        let total = self.rest.len();
+        for arg in self.spec.required().filter(|arg| arg.name != NUMKEYS.name) {
+            let count = if arg.repeats {
+                self.keys()?.len()
+            } else {
+                self.next(arg).map(|_| 1)?
+            };
+            if let Shape::Key(key_use) = arg.shape {
+                let end = total - self.rest.len();
+                (end - count..end).for_each(|index| found(index, key_use));
+            }
+        }
+        for given in self.options()?.given {
+            if let Some(key_use) = given.option.leading_key() {
+                found(total - given.followed_by - given.values.len(), key_use);
+            }
+        }
+        Ok(())
+    }
+}
+
+struct Given<'a, T> {
+    /// Alternatives share one.
+    slot: usize,
+    option: &'static Arg,
+    values: &'a [&'a T],
+    followed_by: usize,
+}
+
+pub struct Options<'a, T> {
+    spec: &'static Spec,
+    given: SmallVec<[Given<'a, T>; 4]>,
+}
+
+impl<'a, T: Text> Options<'a, T> {
+    #[inline]
+    fn values(&self, option: &Arg) -> Option<&'a [&'a T]> {
+        let given = self
+            .given
+            .iter()
+            .find(|given| given.option.word == option.word);
+        given.map(|given| given.values)
+    }
+
+    #[inline]
+    fn read<V>(
+        &self,
+        option: &Arg,
+        read: impl FnOnce(&Arg, &'a T) -> Outcome<V>,
+    ) -> Outcome<Option<V>> {
+        self.values(option)
+            .map(|values| read(option, values[0]))
+            .transpose()
+    }
+
+    #[inline]
+    pub fn has(&self, option: &Arg) -> bool {
+        self.values(option).is_some()
+    }
+
+    #[inline]
+    pub fn integer(&self, option: &Arg) -> Outcome<Option<u64>> {
+        self.read(option, Arg::read_integer)
+    }
+
+    pub fn decimal(&self, option: &Arg) -> Outcome<Option<f64>> {
+        self.read(option, Arg::read_decimal)
+    }
+
+    pub fn bytes(&self, option: &Arg) -> Outcome<Option<&'a [u8]>> {
+        self.read(option, Arg::read_bytes)
+    }
+
+    /// The index of the word chosen from those that the option declares.
+    pub fn choice(&self, option: &Arg) -> Outcome<Option<usize>> {
+        let Shape::OneOf(choices) = option.shape else {
+            unreachable!("{} is not declared as a choice", option.name)
+        };
+        self.read(option, |_, text| {
+            let chosen = choices
+                .iter()
+                .position(|choice| choice.is_called(text.bytes()));
+            chosen.ok_or(Error::Choice(option.word, choices))
+        })
+    }
+
+    /// A cursor over the values of an option that takes several.
+    #[inline]
+    pub fn block(&self, option: &Arg) -> Option<Args<'a, T>> {
+        self.values(option)
+            .map(|values| Args::new(self.spec, values))
+    }
+}

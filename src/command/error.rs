@@ -1,0 +1,174 @@
+//! Every error that a command can reply with.
+
+use std::fmt;
+
+use super::server::WrongType;
+use super::spec::Arg;
+use crate::model::codec::Damaged;
+use crate::model::entry::MAX_MARKS;
+use crate::model::lines::Misread;
+use crate::model::sequence::{LAST_NUMBER, Refusal};
+
+pub type Outcome<T = ()> = Result<T, Error>;
+
+#[derive(thiserror::Error)]
+pub enum Error {
+    #[error("WRONGTYPE Operation against a key holding the wrong kind of value")]
+    WrongType,
+
+    #[error("ERR {name} must be an integer from {min} to {max}")]
+    Integer {
+        name: &'static str,
+        min: u64,
+        max: u64,
+    },
+    #[error("ERR {name} must be a number from {min} to {max}")]
+    Decimal {
+        name: &'static str,
+        min: f64,
+        max: f64,
+    },
+    #[error("ERR {name} must be at most {max_len} bytes long")]
+    TooLong { name: &'static str, max_len: usize },
+    #[error("ERR {} must be one of {}", .0, .1.iter().map(Arg::label).collect::<Vec<_>>().join(", "))]
+    Choice(&'static str, &'static [Arg]),
+    #[error("ERR {0} is missing")]
+    Missing(&'static str),
+    #[error("ERR {0} is missing a value")]
+    MissingValue(&'static str),
+    #[error("ERR numkeys is more than the number of keys that follow")]
+    TooFewKeys,
+    #[error("ERR unknown option {0}")]
+    UnknownOption(Quoted),
+    #[error("ERR {0} is given twice")]
+    Repeated(&'static str),
+    #[error("ERR {0} and {1} can't be used together")]
+    Conflict(&'static str, &'static str),
+    #[error("ERR {0} needs {1}")]
+    Needs(&'static str, &'static str),
+
+    #[error("OOM command not allowed when used memory > 'maxmemory'")]
+    OutOfMemory,
+    #[error("OOM {0}")]
+    FilterRefused(Shortage),
+    #[error("OOM {0}; the guard is now disarmed")]
+    AddRefused(Shortage),
+    #[error("OOM {0}; the rebuild is now void")]
+    LoadRefused(Shortage),
+
+    #[error("NOFILTER no such filter")]
+    NoFilter,
+    #[error("NOREBUILD the token names no rebuild in progress; start again with GUARD.REBUILD")]
+    NoRebuild,
+    #[error("ERR the filter has {items} items, fewer than MINITEMS {min}")]
+    TooFewItems { items: u64, min: u64 },
+    #[error("ERR a Bloom filter can't delete; rebuild it as CUCKOO")]
+    CannotDelete,
+    #[error("ERR lines is UTF-16; save it as UTF-8")]
+    Utf16,
+    #[error("ERR lines has a carriage return inside a line; end lines with LF or CRLF")]
+    LoneCarriageReturn,
+
+    #[error("ERR the key already has {MAX_MARKS} write marks")]
+    TooManyMarks,
+
+    #[error("ERR this owner already holds or awaits the lock in another mode or with other keys")]
+    OtherAcquisition,
+    #[error("TRYAGAIN the lock's key vanished during the wait")]
+    LockVanished,
+    #[error("TRYAGAIN too many clients are waiting (cacheguard.max-waiters)")]
+    TooManyWaiters,
+
+    #[error("NOSEQ no such sequence; SEQ.CREATE it, starting above every number already in use")]
+    NoSequence,
+    #[error("RATELIMIT the sequence issues at most {rate} numbers a second (RATE)")]
+    TooFast { rate: u64 },
+    #[error("ERR the sequence has run out: numbers end at {LAST_NUMBER}")]
+    Exhausted,
+    #[error("ERR TZ must be an IANA time zone such as UTC or Asia/Shanghai, not {0}")]
+    UnknownZone(Quoted),
+    #[error("ERR the sequence's time zone can't place the server's present time")]
+    NoCalendar,
+
+    #[error("ERR this command is only accepted from a primary or the AOF")]
+    ReplicationOnly,
+    #[error("ERR damaged or newer cacheguard data")]
+    Damaged,
+    #[error("ERR cacheguard can't be called from inside one of its own commands")]
+    Reentered,
+    #[error("ERR internal error in cacheguard; see the server log")]
+    Panicked,
+}
+
+/// Why a filter got no memory.
+#[derive(Debug, Clone, Copy, thiserror::Error)]
+pub enum Shortage {
+    #[error("the filter would take {bytes} bytes, above cacheguard.max-filter-bytes {limit}")]
+    Cap { bytes: u64, limit: u64 },
+    #[error("the filter needs {bytes} more bytes, and maxmemory leaves no room for them")]
+    MaxMemory { bytes: u64 },
+    #[error("the system refused the memory that the filter needs")]
+    System,
+}
+
+/// A user's bytes, cut short and escaped so that they stay text in a reply or a log.
+pub struct Quoted(Box<[u8]>);
+
+impl From<&[u8]> for Quoted {
+    fn from(bytes: &[u8]) -> Self {
+        Self(bytes[..bytes.len().min(128)].into())
+    }
+}
+
+impl fmt::Display for Quoted {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "'{}'", self.0.escape_ascii())
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        fmt::Display::fmt(self, out)
+    }
+}
+
+impl Error {
+    pub fn clash(first: &'static str, second: &'static str) -> Self {
+        if first == second {
+            Self::Repeated(first)
+        } else {
+            Self::Conflict(first, second)
+        }
+    }
+}
+
+impl From<WrongType> for Error {
+    fn from(_: WrongType) -> Self {
+        Self::WrongType
+    }
+}
+
+impl From<Damaged> for Error {
+    fn from(_: Damaged) -> Self {
+        Self::Damaged
+    }
+}
+
+impl From<Misread> for Error {
+    fn from(misread: Misread) -> Self {
+        match misread {
+            Misread::Utf16 => Self::Utf16,
+            Misread::LoneCarriageReturn => Self::LoneCarriageReturn,
+        }
+    }
+}
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::TooFast { rate } => Self::TooFast { rate },
+            Refusal::Exhausted => Self::Exhausted,
+            Refusal::NoCalendar => Self::NoCalendar,
+        }
+    }
+}

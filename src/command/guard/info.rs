@@ -1,0 +1,85 @@
+//! `GUARD.INFO`.
+
+use super::READ_FILTER;
+use crate::command::Command;
+use crate::command::args::Args;
+use crate::command::error::Outcome;
+use crate::command::node::Call;
+use crate::command::reply::{Reply, send, send_map};
+use crate::command::server::{Key, Server};
+use crate::command::spec::{Access, Spec};
+use crate::model::filter::Layout;
+use crate::model::guard::{Guard, State};
+
+pub struct Info;
+
+impl Command for Info {
+    const SPEC: Spec = Spec {
+        name: "guard.info",
+        summary: "Tells whether a guard is blocking and why not, how full it is, and whether a rebuild is due.",
+        reply: "A map of `kind`, `layout`, `state`, `blocking`, `reason`, `keep`, `items`, `capacity`, `bytes`, \
+                `layers`, `error`, `estimated-error`, `fill`, `rebuild-due`, `rebuilding` and `rebuild-items`; \
+                nil if the filter is missing.",
+        complexity: "O(layers)",
+        access: Access::Read,
+        args: &[READ_FILTER],
+    };
+
+    fn run<S: Server>(call: &mut Call<S>, mut args: Args<S::Text>) -> Outcome {
+        let mut key = call.server.read(args.next(&READ_FILTER)?);
+        let Some(guard) = key.get::<Guard>()? else {
+            return send(call.server, Reply::Nil);
+        };
+        let (filter, state) = (&guard.filter, guard.state());
+        let (kind, layout) = match filter.plan().layout {
+            Layout::Blocked => ("bloom", "blocked"),
+            Layout::Compact => ("bloom", "compact"),
+            Layout::Cuckoo => ("cuckoo", "packed"),
+        };
+        let blocking = state.blocks(call.node.is_primary);
+        let rebuild_items = guard.rebuild.as_ref().map(|rebuild| rebuild.filter.items());
+        let fields = [
+            ("kind", kind.into()),
+            ("layout", layout.into()),
+            (
+                "state",
+                if state.is_armed() {
+                    "armed"
+                } else {
+                    "disarmed"
+                }
+                .into(),
+            ),
+            ("blocking", blocking.into()),
+            (
+                "reason",
+                (!blocking).then(|| why_not_blocking(state)).into(),
+            ),
+            ("keep", (state == State::Kept).into()),
+            ("items", filter.items().into()),
+            ("capacity", filter.capacity().into()),
+            ("bytes", filter.bytes().into()),
+            ("layers", filter.layers().into()),
+            ("error", Reply::Decimal(filter.plan().error)),
+            ("estimated-error", Reply::Decimal(filter.estimated_error())),
+            (
+                "fill",
+                Reply::Decimal(filter.items() as f64 / filter.capacity() as f64),
+            ),
+            ("rebuild-due", guard.is_rebuild_due().into()),
+            ("rebuilding", rebuild_items.is_some().into()),
+            ("rebuild-items", rebuild_items.into()),
+        ];
+        send_map(call.server, &fields)
+    }
+}
+
+fn why_not_blocking(state: State) -> &'static str {
+    match state {
+        State::Armed | State::Kept => "replica",
+        State::NeverArmed => "never armed",
+        State::Disarmed => "disarmed by GUARD.DISARM",
+        State::RefusedAnAdd => "an add was refused",
+        State::Recovered => "recovery",
+    }
+}

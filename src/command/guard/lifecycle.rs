@@ -1,0 +1,259 @@
+//! Creating, arming and rebuilding a guard.
+
+use super::{DEFAULT_PLAN, WRITE_FILTER};
+use crate::command::Command;
+use crate::command::args::{Args, Options};
+use crate::command::change::Event;
+use crate::command::error::{Error, Outcome};
+use crate::command::node::Call;
+use crate::command::reply::{Reply, send};
+use crate::command::server::{Key, Server, Text};
+use crate::command::spec::{Access, Arg, Spec, TOKEN};
+use crate::model::filter::{self, Filter, Layout, Plan};
+use crate::model::guard::{self, Guard, GuardChange, State};
+
+const BLOOM: Arg = Arg::flag("BLOOM", "The default kind. It can't delete.");
+const CUCKOO: Arg = Arg::flag("CUCKOO", "A kind that counts adds, and can delete.");
+const CAPACITY: Arg = Arg::integer("n", filter::CAPACITY).option(
+    "CAPACITY",
+    "Items that fit before the filter first grows. Default 10,000.",
+);
+const ERROR: Arg = Arg::decimal("rate", filter::ERROR).option("ERROR", "Bounds the false-positive rate, however far the filter grows. Default 0.01; 0.0001 for cuckoo.");
+const COMPACT: Arg = Arg::flag(
+    "COMPACT",
+    "The classic Bloom layout: smaller at low error rates, but slower.",
+);
+const PLAN_ARGS: &[Arg] = &[
+    WRITE_FILTER,
+    Arg::either("kind", &[BLOOM, CUCKOO]),
+    CAPACITY,
+    ERROR,
+    COMPACT,
+];
+
+const SWAP_IN: Arg = TOKEN.option("TOKEN", "Swaps that rebuild in first, atomically.");
+const MINITEMS: Arg = Arg::integer("n", 0..=i64::MAX as u64)
+    .option("MINITEMS", "Refuses a filter with fewer items. Default 1.");
+const KEEP: Arg = Arg::flag(
+    "KEEP",
+    "For a set that doesn't change: blocks on replicas and after recoveries too.",
+);
+
+const DEFAULT_CUCKOO_ERROR: f64 = 0.0001;
+
+/// The parts of a plan that the caller gave.
+struct Choices {
+    layout: Option<Layout>,
+    capacity: Option<u64>,
+    error: Option<f64>,
+}
+
+impl Choices {
+    fn parse(options: &Options<impl Text>) -> Outcome<Self> {
+        let layout = match (options.has(&CUCKOO), options.has(&COMPACT)) {
+            (true, true) => return Err(Error::Conflict(CUCKOO.word, COMPACT.word)),
+            (true, false) => Some(Layout::Cuckoo),
+            (false, true) => Some(Layout::Compact),
+            (false, false) => options.has(&BLOOM).then_some(Layout::Blocked),
+        };
+        Ok(Self {
+            layout,
+            capacity: options.integer(&CAPACITY)?,
+            error: options.decimal(&ERROR)?,
+        })
+    }
+
+    fn over(&self, base: Plan) -> Plan {
+        Plan {
+            layout: self.layout.unwrap_or(base.layout),
+            capacity: self.capacity.unwrap_or(base.capacity),
+            error: self.error.unwrap_or(base.error),
+        }
+    }
+
+    fn for_new_filter(&self) -> Plan {
+        let is_cuckoo = self.layout == Some(Layout::Cuckoo);
+        let error = if is_cuckoo {
+            DEFAULT_CUCKOO_ERROR
+        } else {
+            DEFAULT_PLAN.error
+        };
+        self.over(Plan {
+            error,
+            ..DEFAULT_PLAN
+        })
+    }
+
+    fn for_rebuild_of(&self, old: &Filter) -> Plan {
+        let mut plan = self.over(old.plan());
+        // The count misses the items that looked old, and more arrive during the rebuild.
+        let roomy = (old.items() as f64 * 1.1 / (1.0 - old.plan().error)) as u64;
+        if self.capacity.is_none_or(|asked| asked < old.items()) {
+            plan.capacity = plan.capacity.max(roomy).min(*filter::CAPACITY.end());
+        }
+        plan
+    }
+}
+
+pub struct Create;
+
+impl Command for Create {
+    const SPEC: Spec = Spec {
+        name: "guard.create",
+        summary: "Creates an empty filter, not armed.",
+        reply: "1, or 0 if it exists.",
+        complexity: "O(1)",
+        access: Access::Allocates,
+        args: PLAN_ARGS,
+    };
+
+    fn run<S: Server>(call: &mut Call<S>, mut args: Args<S::Text>) -> Outcome {
+        let name = args.next(&WRITE_FILTER)?;
+        let plan = Choices::parse(&args.options()?)?.for_new_filter();
+        let is_new = call.server.write(name).get::<Guard>()?.is_none();
+        if is_new {
+            call.create_guard(name, plan)?;
+        }
+        send(call.server, is_new)
+    }
+}
+
+pub struct Rebuild;
+
+impl Command for Rebuild {
+    const SPEC: Spec = Spec {
+        name: "guard.rebuild",
+        summary: "Starts a second generation beside the one that answers, voiding any earlier rebuild. \
+                  Options left out are inherited, and capacity is at least the present item count.",
+        reply: "The rebuild's token, for `GUARD.LOAD`, `GUARD.ARM` and `GUARD.CANCEL`.",
+        complexity: "O(1)",
+        access: Access::Allocates,
+        args: PLAN_ARGS,
+    };
+
+    fn run<S: Server>(call: &mut Call<S>, mut args: Args<S::Text>) -> Outcome {
+        let name = args.next(&WRITE_FILTER)?;
+        let choices = Choices::parse(&args.options()?)?;
+        let inherited = call
+            .server
+            .write(name)
+            .get::<Guard>()?
+            .map(|guard| choices.for_rebuild_of(&guard.filter));
+        let plan = inherited.unwrap_or_else(|| choices.for_new_filter());
+        let filter = call.new_filter(plan)?;
+        if inherited.is_none() {
+            // This generation only stands in until the swap.
+            let capacity = plan.capacity.min(DEFAULT_PLAN.capacity);
+            call.create_guard(name, Plan { capacity, ..plan })?;
+        }
+        let token = call.new_token();
+        let start = GuardChange::StartRebuild(Box::new(guard::Rebuild { token, filter }));
+        call.change_guard(call.server.write(name), name, start, Event::GuardRebuild)?;
+        send(call.server, token)
+    }
+}
+
+pub struct Cancel;
+
+impl Command for Cancel {
+    const SPEC: Spec = Spec {
+        name: "guard.cancel",
+        summary: "Drops a rebuild.",
+        reply: "1, or 0 if the token is void.",
+        complexity: "O(1)",
+        access: Access::Write,
+        args: &[WRITE_FILTER, TOKEN],
+    };
+
+    fn run<S: Server>(call: &mut Call<S>, mut args: Args<S::Text>) -> Outcome {
+        let (name, token) = (args.next(&WRITE_FILTER)?, args.integer(&TOKEN)?);
+        let mut key = call.server.write(name);
+        let found = key
+            .get::<Guard>()?
+            .and_then(|guard| guard.rebuilding(token))
+            .is_some();
+        if found {
+            call.change_guard(key, name, GuardChange::VoidRebuild, Event::GuardCancel)?;
+        }
+        send(call.server, found)
+    }
+}
+
+pub struct Arm;
+
+impl Command for Arm {
+    const SPEC: Spec = Spec {
+        name: "guard.arm",
+        summary: "States that a filter holds every existing row, so that it may block.",
+        reply: "Its item count. `NOFILTER` if it is missing; `NOREBUILD` if the token is void.",
+        complexity: "O(1)",
+        access: Access::Write,
+        args: &[WRITE_FILTER, SWAP_IN, MINITEMS, KEEP],
+    };
+
+    fn run<S: Server>(call: &mut Call<S>, mut args: Args<S::Text>) -> Outcome {
+        let name = args.next(&WRITE_FILTER)?;
+        let options = args.options()?;
+        let (token, min) = (
+            options.integer(&SWAP_IN)?,
+            options.integer(&MINITEMS)?.unwrap_or(1),
+        );
+        let state = if options.has(&KEEP) {
+            State::Kept
+        } else {
+            State::Armed
+        };
+        let mut key = call.server.write(name);
+        let guard = key.get::<Guard>()?;
+        let (items, change) = if let Some(token) = token {
+            let rebuilt = guard
+                .and_then(|guard| guard.rebuilding(token))
+                .ok_or(Error::NoRebuild)?;
+            (rebuilt.items(), Some(GuardChange::SwapIn(state)))
+        } else {
+            let guard = guard.ok_or(Error::NoFilter)?;
+            (
+                guard.filter.items(),
+                (guard.state() != state).then_some(GuardChange::Become(state)),
+            )
+        };
+        if items < min {
+            return Err(Error::TooFewItems { items, min });
+        }
+        if let Some(change) = change {
+            call.change_guard(key, name, change, Event::GuardArm)?;
+        }
+        send(call.server, items)
+    }
+}
+
+pub struct Disarm;
+
+impl Command for Disarm {
+    const SPEC: Spec = Spec {
+        name: "guard.disarm",
+        summary: "Makes a guard let every lookup through.",
+        reply: "OK.",
+        complexity: "O(1)",
+        access: Access::Write,
+        args: &[WRITE_FILTER],
+    };
+
+    fn run<S: Server>(call: &mut Call<S>, mut args: Args<S::Text>) -> Outcome {
+        let name = args.next(&WRITE_FILTER)?;
+        let mut key = call.server.write(name);
+        if key
+            .get::<Guard>()?
+            .is_some_and(|guard| guard.state().is_armed())
+        {
+            call.node.stats.disarms += 1;
+            call.change_guard(
+                key,
+                name,
+                GuardChange::Become(State::Disarmed),
+                Event::GuardDisarm,
+            )?;
+        }
+        send(call.server, Reply::Ok)
+    }
+}

@@ -1,0 +1,218 @@
+//! A command's declaration. Parsing, registration, key specs, ACL categories, `COMMAND DOCS` and
+//! the reference page all derive from it.
+
+use std::ops::RangeInclusive;
+
+use crate::model::time::LONGEST;
+use crate::model::token::TOKENS;
+
+pub const MAX_KEYS: u64 = 10_000;
+
+pub struct Spec {
+    pub name: &'static str,
+    pub summary: &'static str,
+    #[cfg_attr(
+        not(test),
+        expect(dead_code, reason = "only the reference page has a place for it")
+    )]
+    pub reply: &'static str,
+    pub complexity: &'static str,
+    pub access: Access,
+    pub args: &'static [Arg],
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    /// Works on replicas, and with client-side caching.
+    Read,
+    /// Runs on a full server too, and checks memory itself where it allocates.
+    Write,
+    /// A `Write` that may park its caller.
+    Waits,
+    /// Refused when the server is out of memory.
+    Allocates,
+    /// Not for ordinary clients.
+    Internal,
+}
+
+/// The permissions that ACLs ask for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum KeyUse {
+    Read,
+    Write,
+    ReadWrite,
+}
+
+#[derive(Clone, Copy)]
+pub enum Shape {
+    Key(KeyUse),
+    Bytes {
+        max_len: usize,
+    },
+    Integer {
+        min: u64,
+        max: u64,
+    },
+    Decimal {
+        min: f64,
+        max: f64,
+    },
+    /// Its word alone.
+    Flag,
+    OneOf(&'static [Arg]),
+    Block(&'static [Arg]),
+}
+
+#[derive(Clone, Copy)]
+pub struct Arg {
+    pub name: &'static str,
+    /// The word that introduces it, or nothing.
+    pub word: &'static str,
+    pub shape: Shape,
+    pub optional: bool,
+    pub repeats: bool,
+    pub summary: &'static str,
+}
+
+pub const NUMKEYS: Arg = Arg::integer("numkeys", 1..=MAX_KEYS);
+pub const TOKEN: Arg = Arg::integer("token", TOKENS);
+
+impl Arg {
+    pub const fn new(name: &'static str, shape: Shape) -> Self {
+        Self {
+            name,
+            word: "",
+            shape,
+            optional: false,
+            repeats: false,
+            summary: "",
+        }
+    }
+
+    pub const fn key(name: &'static str, key_use: KeyUse) -> Self {
+        Self::new(name, Shape::Key(key_use))
+    }
+
+    pub const fn bytes(name: &'static str) -> Self {
+        Self::short_bytes(name, usize::MAX)
+    }
+
+    pub const fn short_bytes(name: &'static str, max_len: usize) -> Self {
+        Self::new(name, Shape::Bytes { max_len })
+    }
+
+    pub const fn integer(name: &'static str, valid: RangeInclusive<u64>) -> Self {
+        let (min, max) = (*valid.start(), *valid.end());
+        Self::new(name, Shape::Integer { min, max })
+    }
+
+    pub const fn decimal(name: &'static str, valid: RangeInclusive<f64>) -> Self {
+        let (min, max) = (*valid.start(), *valid.end());
+        Self::new(name, Shape::Decimal { min, max })
+    }
+
+    pub const fn millis(min: u64) -> Self {
+        Self::integer("ms", min..=LONGEST)
+    }
+
+    pub const fn flag(word: &'static str, summary: &'static str) -> Self {
+        Self::new(word, Shape::Flag).option(word, summary)
+    }
+
+    /// Options that exclude each other.
+    pub const fn either(name: &'static str, options: &'static [Arg]) -> Self {
+        Self::new(name, Shape::OneOf(options)).option("", "")
+    }
+
+    pub const fn option(self, word: &'static str, summary: &'static str) -> Self {
+        Self {
+            word,
+            summary,
+            optional: true,
+            ..self
+        }
+    }
+
+    pub const fn repeated(self) -> Self {
+        Self {
+            repeats: true,
+            ..self
+        }
+    }
+
+    /// As a value of that option, which errors then name.
+    pub const fn within(self, option: &Arg) -> Self {
+        self.option(option.word, "")
+    }
+
+    /// What an error calls it.
+    pub fn label(&self) -> &'static str {
+        if self.word.is_empty() {
+            self.name
+        } else {
+            self.word
+        }
+    }
+
+    /// The options that this declaration stands for.
+    pub fn alternatives(&self) -> &[Arg] {
+        match self.shape {
+            Shape::OneOf(options) if self.word.is_empty() => options,
+            _ => std::slice::from_ref(self),
+        }
+    }
+
+    /// How the key that follows this option's word is used, if one does.
+    pub fn leading_key(&self) -> Option<KeyUse> {
+        match self.shape {
+            Shape::Block(
+                [
+                    Arg {
+                        shape: Shape::Key(key_use),
+                        ..
+                    },
+                    ..,
+                ],
+            ) => Some(*key_use),
+            _ => None,
+        }
+    }
+}
+
+impl Spec {
+    pub fn required(&self) -> impl Iterator<Item = &'static Arg> {
+        self.args.iter().filter(|arg| !arg.optional)
+    }
+
+    pub fn options(&self) -> impl Iterator<Item = &'static Arg> {
+        self.args.iter().filter(|arg| arg.optional)
+    }
+
+    /// As Redis counts: with the command's name, and negative for "at least".
+    pub fn arity(&self) -> i32 {
+        let least = 1 + self.required().count() as i32;
+        let varies = self.args.iter().any(|arg| arg.optional || arg.repeats);
+        if varies { -least } else { least }
+    }
+
+    /// Whether only parsing can tell the keys, since one follows an option's word.
+    pub const fn has_optional_key(&self) -> bool {
+        let mut rest = self.args;
+        while let [arg, others @ ..] = rest {
+            if let Shape::Block(
+                [
+                    Arg {
+                        shape: Shape::Key(_),
+                        ..
+                    },
+                    ..,
+                ],
+            ) = arg.shape
+            {
+                return true;
+            }
+            rest = others;
+        }
+        false
+    }
+}

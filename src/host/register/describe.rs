@@ -1,0 +1,145 @@
+//! Turns a declaration into the server's description of a command: key specs and `COMMAND DOCS`.
+
+use std::ffi::{CString, c_char, c_int};
+use std::ptr;
+
+use redis_module::raw::{
+    self, RedisModuleCommandArg, RedisModuleCommandInfo, RedisModuleCommandKeySpec,
+};
+
+use crate::command::spec::{Arg, KeyUse, Shape, Spec};
+use crate::host::context::c_string;
+
+pub fn key_flags(key_use: KeyUse) -> u32 {
+    match key_use {
+        KeyUse::Read => raw::REDISMODULE_CMD_KEY_RO | raw::REDISMODULE_CMD_KEY_ACCESS,
+        KeyUse::Write => raw::REDISMODULE_CMD_KEY_RW | raw::REDISMODULE_CMD_KEY_UPDATE,
+        KeyUse::ReadWrite => key_flags(KeyUse::Write) | raw::REDISMODULE_CMD_KEY_ACCESS,
+    }
+}
+
+/// The description points into memory that lasts only while `use_it` runs.
+pub fn with_info<R>(spec: &Spec, use_it: impl FnOnce(&RedisModuleCommandInfo) -> R) -> R {
+    let version = raw::RedisModuleCommandInfoVersion {
+        version: 1,
+        sizeof_historyentry: size_of::<raw::RedisModuleCommandHistoryEntry>(),
+        sizeof_keyspec: size_of::<RedisModuleCommandKeySpec>(),
+        sizeof_arg: size_of::<RedisModuleCommandArg>(),
+    };
+    let mut parts = Parts::default();
+    let args = parts.args(spec.args, None);
+    parts.key_specs.push(blank_key_spec());
+    use_it(&RedisModuleCommandInfo {
+        version: &version,
+        summary: parts.string(spec.summary),
+        complexity: parts.string(spec.complexity),
+        since: ptr::null(),
+        history: ptr::null_mut(),
+        tips: ptr::null(),
+        arity: spec.arity(),
+        key_specs: parts.key_specs.as_mut_ptr(),
+        args,
+    })
+}
+
+/// Owns what the description points to. Each list ends with an element of zeros.
+#[derive(Default)]
+struct Parts {
+    strings: Vec<CString>,
+    lists: Vec<Vec<RedisModuleCommandArg>>,
+    key_specs: Vec<RedisModuleCommandKeySpec>,
+}
+
+fn blank_key_spec() -> RedisModuleCommandKeySpec {
+    // SAFETY: it holds only integers and raw pointers.
+    unsafe { std::mem::zeroed() }
+}
+
+impl Parts {
+    fn string(&mut self, text: &str) -> *const c_char {
+        if text.is_empty() {
+            return ptr::null();
+        }
+        self.strings.push(c_string(text));
+        self.strings[self.strings.len() - 1].as_ptr()
+    }
+
+    fn args(&mut self, args: &[Arg], parent: Option<&Arg>) -> *mut RedisModuleCommandArg {
+        let positions = (1..).zip(args);
+        let mut list: Vec<_> = positions
+            .map(|(position, arg)| self.arg(arg, position, parent))
+            .collect();
+        // SAFETY: it holds only integers and raw pointers.
+        list.push(unsafe { std::mem::zeroed() });
+        let start = list.as_mut_ptr();
+        self.lists.push(list);
+        start
+    }
+
+    fn arg(&mut self, arg: &Arg, position: c_int, parent: Option<&Arg>) -> RedisModuleCommandArg {
+        let (mut key_spec_index, mut subargs) = (-1, ptr::null_mut());
+        let type_ = match arg.shape {
+            Shape::Key(key_use) => {
+                key_spec_index = self.key_specs.len() as c_int;
+                self.key_spec(arg, key_use, position, parent);
+                raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_KEY
+            }
+            Shape::Bytes { .. } => raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_STRING,
+            Shape::Integer { .. } => raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_INTEGER,
+            Shape::Decimal { .. } => raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_DOUBLE,
+            Shape::Flag => raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_PURE_TOKEN,
+            Shape::OneOf(choices) => {
+                subargs = self.args(choices, Some(arg));
+                raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_ONEOF
+            }
+            Shape::Block(parts) => {
+                subargs = self.args(parts, Some(arg));
+                raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_BLOCK
+            }
+        };
+        let flag = |flag, is_set| if is_set { flag as c_int } else { 0 };
+        RedisModuleCommandArg {
+            name: self.string(&arg.name.to_lowercase()),
+            type_,
+            key_spec_index,
+            token: self.string(arg.word),
+            summary: self.string(arg.summary),
+            since: ptr::null(),
+            flags: flag(
+                raw::REDISMODULE_CMD_ARG_OPTIONAL,
+                arg.optional && parent.is_none(),
+            ) | flag(raw::REDISMODULE_CMD_ARG_MULTIPLE, arg.repeats),
+            deprecated_since: ptr::null(),
+            subargs,
+            display_text: ptr::null(),
+        }
+    }
+
+    fn key_spec(&mut self, arg: &Arg, key_use: KeyUse, position: c_int, option: Option<&Arg>) {
+        let mut spec = blank_key_spec();
+        spec.flags = key_flags(key_use).into();
+        if let Some(option) = option {
+            // The word could also be some other argument's value. "Incomplete" makes the server
+            // ask our parser whenever it sees the word.
+            spec.flags |= u64::from(raw::REDISMODULE_CMD_KEY_INCOMPLETE);
+            spec.begin_search_type =
+                raw::RedisModuleKeySpecBeginSearchType_REDISMODULE_KSPEC_BS_KEYWORD;
+            spec.bs.keyword.keyword = self.string(option.word);
+            spec.bs.keyword.startfrom = 2;
+        } else {
+            spec.begin_search_type =
+                raw::RedisModuleKeySpecBeginSearchType_REDISMODULE_KSPEC_BS_INDEX;
+            spec.bs.index.pos = position - c_int::from(arg.repeats);
+        }
+        if arg.repeats {
+            // The search began at `numkeys`, and the keys follow it.
+            spec.find_keys_type = raw::RedisModuleKeySpecFindKeysType_REDISMODULE_KSPEC_FK_KEYNUM;
+            spec.fk.keynum.firstkey = 1;
+            spec.fk.keynum.keystep = 1;
+        } else {
+            spec.find_keys_type = raw::RedisModuleKeySpecFindKeysType_REDISMODULE_KSPEC_FK_RANGE;
+            spec.fk.range.keystep = 1;
+        }
+        self.key_specs.push(spec);
+    }
+}

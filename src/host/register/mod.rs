@@ -1,0 +1,157 @@
+//! Registers each command from its declaration, behind one entry point.
+
+mod describe;
+
+use std::ffi::c_int;
+use std::slice;
+
+use redis_module::raw::{RedisModuleCtx, RedisModuleString};
+
+use super::boundary::{contain, with_node};
+use super::context::{Context, c_string};
+use super::text::ServerText;
+use super::{OK, check};
+use crate::command::args::Args;
+use crate::command::error::Error;
+use crate::command::spec::{Access, Spec};
+use crate::command::{self, Command, Visitor};
+
+const ACL_CATEGORY: &str = "cacheguard";
+
+pub fn commands(server: &Context) -> Result<(), String> {
+    // SAFETY: the function exists, and the context is valid.
+    let has_category = has_api!(RedisModule_AddACLCategory)
+        && unsafe {
+            api!(RedisModule_AddACLCategory(
+                server.raw(),
+                c_string(ACL_CATEGORY).as_ptr()
+            ))
+        } == OK;
+    let mut registrar = Registrar {
+        server,
+        has_category,
+        result: Ok(()),
+    };
+    command::visit_all(&mut registrar);
+    registrar.result
+}
+
+struct Registrar<'a> {
+    server: &'a Context,
+    has_category: bool,
+    result: Result<(), String>,
+}
+
+impl Visitor for Registrar<'_> {
+    fn visit<C: Command>(&mut self) {
+        if self.result.is_ok() {
+            self.result = self.register(&C::SPEC, run::<C>);
+        }
+    }
+}
+
+type Entry = unsafe extern "C" fn(*mut RedisModuleCtx, *mut *mut RedisModuleString, c_int) -> c_int;
+
+impl Registrar<'_> {
+    fn register(&self, spec: &Spec, entry: Entry) -> Result<(), String> {
+        let (flags, categories) = match spec.access {
+            Access::Read => ("readonly fast", "read fast"),
+            Access::Write => ("write fast", "write fast"),
+            Access::Waits => ("write fast blocking", "write fast blocking"),
+            Access::Allocates => ("write fast deny-oom", "write fast"),
+            Access::Internal => ("write", "write slow dangerous"),
+        };
+        let with = |words: &str, wanted: bool, word: &str| {
+            c_string(&if wanted {
+                format!("{words} {word}")
+            } else {
+                words.into()
+            })
+        };
+        let flags = with(flags, spec.has_optional_key(), "getkeys-api");
+        let categories = with(
+            categories,
+            self.has_category && spec.access != Access::Internal,
+            ACL_CATEGORY,
+        );
+        let (ctx, name) = (self.server.raw(), c_string(spec.name));
+        // SAFETY: the context is valid, and the server copies every string. The command that
+        // `GetCommand` finds is the one that was just created.
+        unsafe {
+            check(
+                api!(RedisModule_CreateCommand(
+                    ctx,
+                    name.as_ptr(),
+                    Some(entry),
+                    flags.as_ptr(),
+                    0,
+                    0,
+                    0
+                )),
+                spec.name,
+            )?;
+            let command = api!(RedisModule_GetCommand(ctx, name.as_ptr()));
+            check(
+                describe::with_info(spec, |info| api!(RedisModule_SetCommandInfo(command, info))),
+                spec.name,
+            )?;
+            if { redis_module::raw::RedisModule_SetCommandACLCategories }.is_some() {
+                check(
+                    api!(RedisModule_SetCommandACLCategories(
+                        command,
+                        categories.as_ptr()
+                    )),
+                    spec.name,
+                )?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Borrows the arguments, and turns every error and panic into a reply.
+unsafe extern "C" fn run<C: Command>(
+    ctx: *mut RedisModuleCtx,
+    argv: *mut *mut RedisModuleString,
+    argc: c_int,
+) -> c_int {
+    // SAFETY: the server lends the context and `argc` strings, the first of them the command's
+    // name, for this call. A `&ServerText` is such a string's pointer.
+    let (server, args) = unsafe {
+        (
+            Context::new(ctx),
+            slice::from_raw_parts(argv.add(1).cast::<&ServerText>(), argc as usize - 1),
+        )
+    };
+    let args = Args::new(const { &C::SPEC }, args);
+    // SAFETY: the context is valid.
+    let asks_for_keys = || unsafe { api!(RedisModule_IsKeysPositionRequest(ctx)) } != 0;
+    if const { C::SPEC.has_optional_key() } && asks_for_keys() {
+        contain(|| {
+            args.find_keys(|index, key_use| {
+                // SAFETY: this is a request for key positions, and `index` is that of an argument.
+                unsafe {
+                    api!(RedisModule_KeyAtPosWithFlags(
+                        ctx,
+                        index as c_int + 1,
+                        describe::key_flags(key_use) as c_int
+                    ))
+                };
+            })
+        });
+        return OK;
+    }
+    let outcome = contain(|| {
+        let outcome = with_node(&server, |call| {
+            if C::SPEC.access != Access::Read {
+                call.announce_recoveries();
+            }
+            C::run(call, args)
+        });
+        outcome.unwrap_or(Err(Error::Reentered))
+    });
+    if let Err(error) = outcome.unwrap_or(Err(Error::Panicked)) {
+        server.fail(&error);
+    }
+    OK
+}

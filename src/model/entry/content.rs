@@ -1,0 +1,168 @@
+//! How long a cached value, or a cached "no such row", stays fresh and stays at all.
+
+use super::Store;
+use crate::model::codec::{Damaged, Reader, Writer, require};
+use crate::model::time::{self, Millis, NEVER};
+
+/// A reload starts this many load-times before the value stops being fresh.
+const REFRESH_LOADS: u64 = 4;
+/// Even an instant load needs a reader to come by in time.
+const MIN_REFRESH_MS: Millis = 100;
+/// But never earlier than the last fifth of its life.
+const REFRESH_SHARE: u64 = 5;
+/// An `IDLE` deadline is set a tenth too late, so that most hits need not move it.
+const IDLE_SLACK_SHARE: u64 = 10;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum End {
+    After(Millis),
+    At(Millis),
+    Never,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Lifetime {
+    /// With any jitter already taken off.
+    pub end: End,
+    pub stale_ms: Millis,
+    pub idle_ms: Option<Millis>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+struct Idle {
+    span_ms: Millis,
+    until: Millis,
+}
+
+impl Idle {
+    fn from(span_ms: Millis, now: Millis) -> Self {
+        let until = now + span_ms + span_ms / IDLE_SLACK_SHARE;
+        Self { span_ms, until }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Content {
+    pub(super) found: bool,
+    fresh_until: Millis,
+    /// Counted from `fresh_until`.
+    stale_ms: Millis,
+    /// How long before `fresh_until` a reader is asked to reload.
+    refresh_ms: Millis,
+    idle: Option<Idle>,
+}
+
+impl Content {
+    pub(super) fn plain(fresh_until: Millis) -> Self {
+        Self {
+            found: true,
+            fresh_until,
+            stale_ms: 0,
+            refresh_ms: 0,
+            idle: None,
+        }
+    }
+
+    pub(super) fn new(store: &Store, now: Millis) -> Self {
+        let lifetime = store.lifetime;
+        let fresh_until = match lifetime.end {
+            End::After(life_ms) => now + life_ms,
+            End::At(moment) => moment,
+            End::Never => NEVER,
+        };
+        Self {
+            found: store.found,
+            stale_ms: lifetime.stale_ms,
+            idle: lifetime.idle_ms.map(|span_ms| Idle::from(span_ms, now)),
+            ..Self::plain(fresh_until)
+        }
+    }
+
+    /// Adds what the lease knows: how long loading takes, and when it must be gone.
+    pub(super) fn loaded(
+        mut self,
+        store: &Store,
+        load_ms: Millis,
+        not_after: Millis,
+        now: Millis,
+    ) -> Self {
+        // Reloading ahead of a fixed deadline would only store the same deadline again.
+        if matches!(store.lifetime.end, End::After(_)) && self.fresh_until < not_after {
+            let wanted = (load_ms * REFRESH_LOADS).max(MIN_REFRESH_MS);
+            self.refresh_ms = wanted.min((self.fresh_until - now) / REFRESH_SHARE);
+        }
+        self.fresh_until = self.fresh_until.min(not_after);
+        self.stale_ms = self.stale_ms.min(not_after - self.fresh_until);
+        self
+    }
+
+    /// What is left after an invalidation that allows `stale_ms` of stale reads.
+    pub(super) fn outdated(self, stale_ms: Millis, now: Millis) -> Option<Self> {
+        // Fresh until zero, so that a clock stepping back can't make it fresh again.
+        (self.found && stale_ms > 0).then(|| Self {
+            stale_ms: self.ends_at().min(now + stale_ms),
+            idle: self.idle,
+            ..Self::plain(0)
+        })
+    }
+
+    fn ends_at(&self) -> Millis {
+        self.fresh_until.saturating_add(self.stale_ms)
+    }
+
+    fn idle_until(&self) -> Millis {
+        self.idle.map_or(NEVER, |idle| idle.until)
+    }
+
+    pub fn gone_at(&self) -> Millis {
+        self.ends_at().min(self.idle_until())
+    }
+
+    pub fn fresh_until(&self) -> Millis {
+        self.fresh_until.min(self.idle_until())
+    }
+
+    pub(super) fn wants_refresh(&self, min_fresh_ms: Millis, now: Millis) -> bool {
+        self.fresh_until.saturating_sub(now) < self.refresh_ms.max(min_fresh_ms)
+    }
+
+    pub(super) fn wants_touch(&self, now: Millis) -> bool {
+        self.idle
+            .is_some_and(|idle| idle.until < now + idle.span_ms)
+    }
+
+    pub(super) fn touch(&mut self, now: Millis) {
+        if self.wants_touch(now) {
+            self.idle = self.idle.map(|idle| Idle::from(idle.span_ms, now));
+        }
+    }
+
+    pub(super) fn encode(&self, out: &mut Writer) {
+        out.flag(self.found);
+        out.word(self.fresh_until);
+        out.number(self.stale_ms);
+        out.number(self.refresh_ms);
+        out.optional(self.idle.as_ref(), |idle, out| {
+            out.number(idle.span_ms);
+            out.word(idle.until);
+        });
+    }
+
+    #[inline]
+    pub(super) fn decode(input: &mut Reader) -> Result<Self, Damaged> {
+        let content = Self {
+            found: input.flag()?,
+            fresh_until: input.word(0..=NEVER)?,
+            stale_ms: input.number(time::STORED)?,
+            refresh_ms: input.number(0..=time::LONGEST)?,
+            idle: input.optional(|input| {
+                Ok(Idle {
+                    span_ms: input.number(1..=time::LONGEST)?,
+                    until: input.word(time::STORED)?,
+                })
+            })?,
+        };
+        require(content.fresh_until == NEVER || time::STORED.contains(&content.ends_at()))?;
+        Ok(content)
+    }
+}

@@ -1,0 +1,234 @@
+//! A cache entry: everything known about one key but the bytes of its value.
+//!
+//! Parts end by their own deadlines, with no event. Reads ignore the parts that have ended, and
+//! a write starts by dropping them, so the stored state changes only when it is replicated.
+
+mod content;
+mod form;
+mod read;
+
+use smallvec::SmallVec;
+
+pub use content::{Content, End, Lifetime};
+pub use read::{Decision, Sight, Wish};
+
+use super::time::{Millis, NEVER};
+use super::token::Token;
+
+/// How long after its deadline a lease may still fill.
+const LATE_FILL_MS: Millis = 60_000;
+/// How long a version floor outlasts the invalidation of its value.
+const FLOOR_MS: Millis = 60_000;
+/// Keeps the key until the waiters behind a write mark have had their turn.
+pub const LINGER_MS: Millis = 1_000;
+
+const MAX_LEASES: usize = 256;
+pub const MAX_MARKS: usize = 4_096;
+pub const MAX_VERSION: u64 = i64::MAX as u64;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Lease {
+    pub token: Token,
+    pub until: Millis,
+    granted_at: Millis,
+    /// What it stores is gone at this moment.
+    not_after: Millis,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+struct Mark {
+    token: Token,
+    until: Millis,
+}
+
+/// Stands while there is content, and until `until` without.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+struct Floor {
+    version: u64,
+    until: Millis,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Entry {
+    content: Option<Content>,
+    /// In order of grant. Only the last can be live; the others may still fill.
+    leases: SmallVec<[Lease; 1]>,
+    marks: Vec<Mark>,
+    floor: Option<Floor>,
+    backoff_until: Millis,
+    settle_until: Millis,
+}
+
+/// What a loader or a writer wants cached.
+#[derive(Debug, Clone, Copy)]
+pub struct Store {
+    /// False caches "no such row".
+    pub found: bool,
+    pub lifetime: Lifetime,
+    pub version: Option<u64>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Filled {
+    Stored {
+        load_ms: Millis,
+    },
+    /// Refused, and the lease is over.
+    TurnedDown,
+    /// Refused, and nothing changed.
+    NoLease,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Invalidation {
+    pub stale_ms: Millis,
+    pub settle_ms: Millis,
+    pub version: Option<u64>,
+}
+
+impl Entry {
+    /// A plain Redis string, seen as an entry.
+    pub fn plain(expires_at: Millis) -> Self {
+        Self {
+            content: Some(Content::plain(expires_at)),
+            ..Self::default()
+        }
+    }
+
+    /// Every write below expects this to have been called with its `now`.
+    pub fn drop_ended(&mut self, now: Millis) {
+        self.content.take_if(|content| content.gone_at() <= now);
+        self.leases.retain(|lease| lease.until + LATE_FILL_MS > now);
+        self.marks.retain(|mark| mark.until > now);
+        let bare = self.content.is_none();
+        self.floor.take_if(|floor| bare && floor.until <= now);
+        for deadline in [&mut self.backoff_until, &mut self.settle_until] {
+            if *deadline <= now {
+                *deadline = 0;
+            }
+        }
+    }
+
+    /// When the last part ends, and the key with it. Zero if there is nothing to keep.
+    pub fn ends_at(&self) -> Millis {
+        let leases = self.leases.iter().map(|lease| lease.until + LATE_FILL_MS);
+        let marks = self.marks.iter().map(|mark| mark.until + LINGER_MS);
+        leases
+            .chain(marks)
+            .chain(self.content.map(|content| content.gone_at()))
+            .chain(self.floor.map(|floor| floor.until))
+            .fold(self.backoff_until.max(self.settle_until), Millis::max)
+    }
+
+    pub fn grant(&mut self, token: Token, wish: &Wish, now: Millis) {
+        if self.leases.len() >= MAX_LEASES {
+            // The oldest loads are the nearest to done, and the newest the likeliest to be alive.
+            self.leases.remove(MAX_LEASES / 2);
+        }
+        let settle_until = self.settle_until(now).unwrap_or(NEVER);
+        self.leases.push(Lease {
+            token,
+            until: now + wish.lease_ms,
+            granted_at: now,
+            not_after: wish.not_after.min(settle_until),
+        });
+    }
+
+    /// Moves an `IDLE` deadline on.
+    pub fn touch(&mut self, now: Millis) {
+        if let Some(content) = &mut self.content {
+            content.touch(now);
+        }
+    }
+
+    pub fn fill(&mut self, token: Token, store: &Store, now: Millis) -> Filled {
+        let Some(index) = self.leases.iter().position(|lease| lease.token == token) else {
+            return Filled::NoLease;
+        };
+        let lease = self.leases.remove(index);
+        if lease.not_after <= now || !self.accepts(store.version) {
+            return Filled::TurnedDown;
+        }
+        let load_ms = now.saturating_sub(lease.granted_at);
+        let content = Content::new(store, now).loaded(store, load_ms, lease.not_after, now);
+        self.keep(content, store.version);
+        Filled::Stored { load_ms }
+    }
+
+    pub fn set(&mut self, store: &Store, now: Millis) -> bool {
+        let accepted = self.marks.is_empty() && self.accepts(store.version);
+        if accepted {
+            self.keep(Content::new(store, now), store.version);
+        }
+        accepted
+    }
+
+    pub fn abort(&mut self, token: Token, backoff_ms: Millis, now: Millis) -> bool {
+        let live = self.is_live(token, now);
+        if live {
+            self.leases.pop();
+            self.backoff_until = now + backoff_ms;
+        }
+        live
+    }
+
+    pub fn renew(&mut self, token: Token, lease_ms: Millis, now: Millis) -> bool {
+        let live = self.is_live(token, now);
+        if let Some(lease) = self.leases.last_mut().filter(|_| live) {
+            lease.until = now + lease_ms;
+        }
+        live
+    }
+
+    pub fn invalidate(&mut self, how: &Invalidation, now: Millis) {
+        if self.content.is_some() || how.version.is_some() {
+            let version = self.floor.map(|floor| floor.version).max(how.version);
+            let until = now + FLOOR_MS;
+            self.floor = version.map(|version| Floor { version, until });
+        }
+        self.content = self.content.and_then(|old| old.outdated(how.stale_ms, now));
+        self.leases.clear();
+        if how.settle_ms > 0 {
+            self.settle_until = self.settle_until.max(now + how.settle_ms);
+        }
+    }
+
+    /// False if the key has too many marks already.
+    pub fn begin_write(&mut self, token: Token, mark_ms: Millis, now: Millis) -> bool {
+        let fits = self.marks.len() < MAX_MARKS;
+        if fits {
+            self.invalidate(&Invalidation::default(), now);
+            let until = now + mark_ms;
+            self.marks.push(Mark { token, until });
+        }
+        fits
+    }
+
+    /// Whether the mark still stood. If not, something may have been cached meanwhile.
+    pub fn end_write(&mut self, token: Token, settle_ms: Millis, now: Millis) -> bool {
+        let how = Invalidation {
+            settle_ms,
+            ..Invalidation::default()
+        };
+        self.invalidate(&how, now);
+        let before = self.marks.len();
+        self.marks.retain(|mark| mark.token != token);
+        self.marks.len() < before
+    }
+
+    fn is_live(&self, token: Token, now: Millis) -> bool {
+        self.live_lease(now).is_some_and(|live| live.token == token)
+    }
+
+    fn accepts(&self, version: Option<u64>) -> bool {
+        version >= self.floor.map(|floor| floor.version)
+    }
+
+    fn keep(&mut self, content: Content, version: Option<u64>) {
+        self.content = Some(content);
+        self.leases.clear();
+        self.backoff_until = 0;
+        let until = self.floor.map_or(0, |floor| floor.until);
+        self.floor = version.map(|version| Floor { version, until });
+    }
+}

@@ -1,0 +1,106 @@
+//! The stored forms of a lock and of a change to one.
+
+use super::{Hold, Holds, Lock, LockChange, MAX_HOLDERS, MAX_OWNER_BYTES, Mode, Step};
+use crate::model::codec::{Damaged, Reader, Writer, require};
+use crate::model::place::Name;
+use crate::model::stored::{Kind, Stored};
+use crate::model::time::{self, Millis};
+use crate::model::token::{self, Token};
+
+impl Mode {
+    fn encode(self, out: &mut Writer) {
+        out.number(match self {
+            Self::Exclusive => 0,
+            Self::Shared => 1,
+            Self::Permits(permits) => 1 + permits,
+        });
+    }
+
+    fn decode(input: &mut Reader) -> Result<Self, Damaged> {
+        Ok(match input.number(0..=1 + MAX_HOLDERS)? {
+            0 => Self::Exclusive,
+            1 => Self::Shared,
+            code => Self::Permits(code - 1),
+        })
+    }
+}
+
+impl Hold {
+    fn encode(&self, out: &mut Writer) {
+        out.string(&self.owner);
+        out.word(self.token);
+        out.word(self.until);
+        out.number(self.group);
+    }
+
+    fn decode(input: &mut Reader) -> Result<Self, Damaged> {
+        Ok(Self {
+            owner: Name::from_slice(input.string(MAX_OWNER_BYTES)?),
+            token: input.word(token::STORED)?,
+            until: input.word(time::STORED)?,
+            group: input.number(0..=u64::MAX)?,
+        })
+    }
+}
+
+impl LockChange {
+    pub fn encode(&self, out: &mut Writer) {
+        out.word(self.at);
+        match &self.step {
+            Step::Hold(mode, hold) => {
+                out.byte(0);
+                mode.encode(out);
+                hold.encode(out);
+            }
+            Step::Release(owner) => {
+                out.byte(1);
+                out.string(owner);
+            }
+            Step::Expire => out.byte(2),
+        }
+    }
+
+    pub fn decode(input: &mut Reader) -> Result<Self, Damaged> {
+        let at = input.word(time::STORED)?;
+        let step = match input.byte()? {
+            0 => Step::Hold(Mode::decode(input)?, Hold::decode(input)?),
+            1 => Step::Release(Name::from_slice(input.string(MAX_OWNER_BYTES)?)),
+            2 => Step::Expire,
+            _ => return Err(Damaged),
+        };
+        Ok(Self { at, step })
+    }
+}
+
+impl Stored for Lock {
+    const KIND: Kind = Kind::Lock;
+
+    fn encode(&self, out: &mut Writer) {
+        self.mode.encode(out);
+        out.number(self.holds.len() as u64);
+        self.holds.iter().for_each(|hold| hold.encode(out));
+    }
+
+    fn decode(input: &mut Reader) -> Result<Self, Damaged> {
+        let mode = Mode::decode(input)?;
+        let count = input.number(0..=mode.seats())?;
+        let mut holds = Holds::Lone(None);
+        for _ in 0..count {
+            holds.insert(Hold::decode(input)?);
+        }
+        require(holds.len() as u64 == count)?;
+        Ok(Self { mode, holds })
+    }
+
+    fn heap_bytes(&self) -> usize {
+        self.holds.heap_bytes()
+    }
+
+    fn newest_token(&self) -> Token {
+        self.holds.iter().map(|hold| hold.token).max().unwrap_or(0)
+    }
+
+    fn abandoned_at(&self) -> Option<Millis> {
+        Some(self.holds.iter().next_back().map_or(0, |hold| hold.until))
+    }
+}

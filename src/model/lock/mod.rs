@@ -1,0 +1,154 @@
+//! A lock: who holds it, in which mode, and until when. Its queue is in the waiting room.
+
+mod form;
+mod holds;
+
+use std::hash::Hash;
+
+use siphasher::sip::SipHasher13;
+
+pub use holds::Hold;
+use holds::Holds;
+
+use super::place::Name;
+use super::time::Millis;
+use super::token::Token;
+
+pub const MAX_HOLDERS: u64 = 100_000;
+pub const MAX_OWNER_BYTES: usize = 1_024;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    Exclusive,
+    Shared,
+    Permits(u64),
+}
+
+impl Mode {
+    fn seats(self) -> u64 {
+        match self {
+            Self::Exclusive => 1,
+            Self::Shared => MAX_HOLDERS,
+            Self::Permits(permits) => permits,
+        }
+    }
+}
+
+/// Names a set of keys, given in order and without repeats.
+pub fn group_of(keys: &[&[u8]]) -> u64 {
+    if keys.len() == 1 {
+        return 0;
+    }
+    let mut hasher = SipHasher13::new();
+    for key in keys {
+        // The hash is stored, so it avoids the forms of `Hash` that may vary by platform.
+        for part in [&(key.len() as u64).to_le_bytes()[..], key] {
+            u8::hash_slice(part, &mut hasher);
+        }
+    }
+    std::hash::Hasher::finish(&hasher) | 1
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Standing {
+    Free,
+    /// This is a retry of the acquisition with that token.
+    Held(Token),
+    /// Others hold it; one of them ends by then.
+    Taken {
+        until: Millis,
+    },
+    /// This owner holds it in another mode, or with other keys.
+    Mismatch,
+}
+
+/// One write. It carries its moment, so a replica drops the same ended holds as its primary.
+#[derive(Debug, Clone)]
+pub struct LockChange {
+    pub at: Millis,
+    pub step: Step,
+}
+
+#[derive(Debug, Clone)]
+pub enum Step {
+    /// A grant, a retry or a renewal.
+    Hold(Mode, Hold),
+    Release(Name),
+    Expire,
+}
+
+#[derive(Debug, Clone)]
+pub struct Lock {
+    mode: Mode,
+    holds: Holds,
+}
+
+impl Default for Lock {
+    fn default() -> Self {
+        Self {
+            mode: Mode::Exclusive,
+            holds: Holds::Lone(None),
+        }
+    }
+}
+
+impl Lock {
+    pub fn mode(&self) -> Mode {
+        self.mode
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.holds.len() == 0
+    }
+
+    pub fn hold_of(&self, owner: &[u8], now: Millis) -> Option<&Hold> {
+        self.holds.get(owner).filter(|hold| now < hold.until)
+    }
+
+    /// Latest deadline first.
+    pub fn holders(&self, now: Millis) -> impl Iterator<Item = &Hold> {
+        let holds = self.holds.iter().rev();
+        holds.take_while(move |hold| now < hold.until)
+    }
+
+    pub fn standing(&self, owner: &[u8], mode: Mode, group: u64, now: Millis) -> Standing {
+        if let Some(hold) = self.hold_of(owner, now) {
+            let is_retry = mode == self.mode && group == hold.group;
+            return if is_retry {
+                Standing::Held(hold.token)
+            } else {
+                Standing::Mismatch
+            };
+        }
+        let in_the_way = if mode != self.mode {
+            self.holds.iter().next_back()
+        } else if self.holds.len() as u64 >= mode.seats() {
+            self.holds.iter().next()
+        } else {
+            None
+        };
+        match in_the_way {
+            Some(&Hold { until, .. }) if now < until => Standing::Taken { until },
+            _ => Standing::Free,
+        }
+    }
+
+    /// Calls `ended` with the token of each hold that this ends.
+    pub fn apply(&mut self, change: LockChange, mut ended: impl FnMut(Token)) {
+        while let Some(hold) = self.holds.pop_ended(change.at) {
+            ended(hold.token);
+        }
+        match change.step {
+            Step::Hold(mode, hold) => {
+                self.mode = mode;
+                self.holds.insert(hold);
+            }
+            Step::Release(owner) => self
+                .holds
+                .remove(&owner)
+                .into_iter()
+                .for_each(|hold| ended(hold.token)),
+            Step::Expire => {}
+        }
+    }
+}

@@ -1,0 +1,17 @@
+//! Time, as the model is told it.
+
+/// A duration, or a moment counted from the Unix epoch.
+pub type Millis = u64;
+pub type Micros = u64;
+
+/// The deadline of what has none.
+pub const NEVER: Millis = Millis::MAX;
+
+/// Ten years.
+pub const LONGEST: Millis = 3650 * 86_400_000;
+
+/// The end of the year 9999: the latest moment a caller may name.
+pub const LATEST: Millis = 253_402_300_799_999;
+
+/// Every deadline we compute is at most `LATEST` plus a few durations.
+pub const STORED: std::ops::RangeInclusive<Millis> = 0..=2 * LATEST;
