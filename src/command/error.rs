@@ -64,9 +64,11 @@ pub enum Error {
     TooFewItems { items: u64, min: u64 },
     #[error("ERR a Bloom filter can't delete; rebuild it as CUCKOO")]
     CannotDelete,
-    #[error("ERR lines is UTF-16; save it as UTF-8")]
+    #[error("ERR lines is UTF-16, so the rebuild is now void; save it as UTF-8")]
     Utf16,
-    #[error("ERR lines has a carriage return inside a line; end lines with LF or CRLF")]
+    #[error(
+        "ERR lines has a carriage return inside a line, so the rebuild is now void; end lines with LF or CRLF"
+    )]
     LoneCarriageReturn,
 
     #[error("ERR the key already has {MAX_MARKS} write marks")]

@@ -1,5 +1,7 @@
 //! Adding, deleting and bulk-loading items.
 
+use std::fmt::Display;
+
 use super::{DEFAULT_PLAN, ITEM, WRITE_FILTER};
 use crate::command::Command;
 use crate::command::args::Args;
@@ -10,6 +12,7 @@ use crate::command::node::Call;
 use crate::command::reply::send;
 use crate::command::server::{Key, Server, Text};
 use crate::command::spec::{Access, Arg, Spec, TOKEN};
+use crate::model::filter::{Added, Filter};
 use crate::model::guard::{Guard, GuardChange, State};
 use crate::model::lines;
 
@@ -95,7 +98,7 @@ fn void_for_refusal<S: Server>(
     call: &Call<S>,
     key: S::Key<'_>,
     name: &S::Text,
-    why: Shortage,
+    why: impl Display,
 ) -> Outcome {
     let filter = Quoted::from(name.bytes());
     call.server.warn(&format!(
@@ -140,7 +143,7 @@ impl Command for Load {
     const SPEC: Spec = Spec {
         name: "guard.load",
         summary: "Adds one item a line to a rebuild. Takes LF or CRLF, and skips byte-order marks and empty lines.",
-        reply: "How many items were read. `NOREBUILD` if the token is void; `OOM`, which voids it, if the filter can't grow.",
+        reply: "How many items were read. `NOREBUILD` if the token is void; `OOM` if the filter can't grow and `ERR` for UTF-16 or a lone CR, both of which void it.",
         complexity: "O(lines * layers)",
         access: Access::Write,
         args: &[WRITE_FILTER, TOKEN, LINES],
@@ -149,17 +152,16 @@ impl Command for Load {
     fn run<S: Server>(call: &mut Call<S>, mut args: Args<S::Text>) -> Outcome {
         let server = call.server;
         let (name, token) = (args.next(&WRITE_FILTER)?, args.integer(&TOKEN)?);
-        let items = lines::items(args.bytes(&LINES)?)?;
+        let text = args.bytes(&LINES)?;
         let mut key = server.write(name);
         let rebuilding = key
             .get::<Guard>()?
             .and_then(|guard| guard.rebuilding(token));
-        let mut memory = FilterMemory::new(server);
-        let added = rebuilding.ok_or(Error::NoRebuild)?.add(items, &mut memory);
-        if added.refused {
-            void_for_refusal(call, key, name, memory.shortage)?;
-            return Err(Error::LoadRefused(memory.shortage));
-        }
+        let added = match load(server, rebuilding.ok_or(Error::NoRebuild)?, text) {
+            Ok(added) => added,
+            // A script that overlooks the error must not arm a filter that lacks these items.
+            Err(error) => return void_for_refusal(call, key, name, &error).and(Err(error)),
+        };
         drop(key);
         if added.changed {
             server.replicate_verbatim();
@@ -167,4 +169,13 @@ impl Command for Load {
         }
         send(server, added.taken)
     }
+}
+
+fn load(server: &impl Server, filter: &mut Filter, text: &[u8]) -> Outcome<Added> {
+    let mut memory = FilterMemory::new(server);
+    let added = filter.add(lines::items(text)?, &mut memory);
+    if added.refused {
+        return Err(Error::LoadRefused(memory.shortage));
+    }
+    Ok(added)
 }
