@@ -1,10 +1,9 @@
 //! Keeping the cache right when the database changes.
 
-use std::convert::Infallible;
-
 use bytes::Bytes;
 use redis::{FromRedisValue, Value};
-use tokio::time::sleep;
+use tokio::sync::Notify;
+use tokio::time::timeout;
 
 use super::Cache;
 use crate::time::millis;
@@ -51,21 +50,24 @@ impl Cache {
             let _ = self.end(&marks).await;
             return Err(WriteError::NotStarted(error));
         }
-        let output = tokio::select! {
-            biased;
-            output = transaction => output,
-            never = self.keep_marked(&keys, &mut marks) => match never {},
+        let over = Notify::new();
+        let transaction = async {
+            let output = transaction.await;
+            over.notify_one();
+            output
         };
+        let (output, ()) = tokio::join!(transaction, self.keep_marked(&keys, &mut marks, &over));
         match self.end(&marks).await {
             Ok(()) => Ok(output),
             Err(cause) => Err(WriteError::NotInvalidated { output, cause }),
         }
     }
 
-    /// A mark can't be extended, but marks can overlap.
-    async fn keep_marked(&self, keys: &[Bytes], marks: &mut Vec<Mark>) -> Infallible {
-        loop {
-            sleep(self.options().write_mark / 3).await;
+    /// A mark can't be extended, but marks can overlap. A renewal is never cut short: a mark
+    /// whose token was not heard would hold readers up after the write.
+    async fn keep_marked(&self, keys: &[Bytes], marks: &mut Vec<Mark>, over: &Notify) {
+        let interval = self.options().write_mark / 3;
+        while timeout(interval, over.notified()).await.is_err() {
             let older = marks.len();
             match self.begin(keys, marks).await {
                 Ok(()) if self.end(&marks[..older]).await.is_ok() => drop(marks.drain(..older)),

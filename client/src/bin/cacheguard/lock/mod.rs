@@ -18,7 +18,7 @@ use signals::Signals;
 
 const EXAMPLES: &str = "\
 Examples:
-  # In every host's crontab. One runs the report; the others exit with 75.
+  # In every host's crontab. While one runs the report, the others exit with 75.
   cacheguard lock nightly-report -- ./report.sh
 
   # Queue for up to ten minutes, and pass the fence on.

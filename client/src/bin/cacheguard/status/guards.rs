@@ -68,7 +68,7 @@ impl Health {
         };
         if !info.take::<bool>("blocking")? {
             let reason = info.take::<Option<String>>("reason")?;
-            self.note_fault(reason.unwrap_or("this server is a replica".into()));
+            self.note_fault(reason.unwrap_or("unknown".into()));
         }
         self.items += info.take::<u64>("items")?;
         self.bytes += info.take::<u64>("bytes")?;
