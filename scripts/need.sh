@@ -21,6 +21,8 @@ missing_packages() {
     postgresql) have initdb || exists '/usr/lib/postgresql/*/bin/initdb' || echo postgresql ;;
     mariadb) have mariadb-install-db || echo mariadb-server ;;
     words) exists /usr/share/dict/american-english-huge || echo wamerican-huge ;;
+    setsid) have setsid || echo util-linux ;;
+    script) have script || echo bsdutils ;;
     *) have "$1" || echo "$1" ;;
     esac
 }

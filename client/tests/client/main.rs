@@ -1,0 +1,16 @@
+//! The client library and the `lock` and `status` commands, against real servers.
+
+mod cluster;
+#[cfg(feature = "cli")]
+mod command;
+mod connection;
+mod first_level;
+mod locks;
+mod reads;
+mod redlock;
+mod sentinel;
+mod sequences;
+mod single_flight;
+mod support;
+mod tls;
+mod writes;
