@@ -10,7 +10,7 @@ PACKAGE := cacheguard-$(VERSION)-$(shell uname -s | tr A-Z a-z)-$(shell uname -m
 STAGE := $(CARGO_TARGET_DIR)/package
 SPEED := cargo run --locked --release --package speed --
 
-.PHONY: module command run demo help
+.PHONY: module reference command run demo help
 .PHONY: test test-tools test-servers test-package lint
 .PHONY: bench bench-quick bench-report package install
 
@@ -50,6 +50,9 @@ lint: ## Run rustfmt, clippy and shellcheck
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
 	shellcheck .ci/run scripts/*.sh
+
+reference: ## Rewrite docs/commands.md from the commands' declarations
+	WRITE_REFERENCE=1 cargo test --locked --package cacheguard --lib reference
 
 bench bench-quick bench-report: module
 
