@@ -81,14 +81,15 @@ impl Row {
     }
 
     pub fn ratio_text(&self) -> String {
-        let better = match self.unit {
-            Unit::Bits | Unit::Bytes | Unit::Percent | Unit::Count => "less",
-            _ => "faster",
+        let Some(cost) = self.relative_cost() else {
+            return String::new();
         };
-        match self.relative_cost() {
-            Some(cost) if cost < 0.95 => format!("{}x {better}", number(1.0 / cost)),
-            Some(cost) => format!("{}x the cost", number(cost)),
-            None => String::new(),
+        match self.unit {
+            Unit::Bits | Unit::Bytes | Unit::Percent | Unit::Count => {
+                format!("{}x as much", number(cost))
+            }
+            _ if cost < 0.95 => format!("{}x faster", number(1.0 / cost)),
+            _ => format!("{}x the cost", number(cost)),
         }
     }
 

@@ -5,7 +5,7 @@ use testkit::Client;
 use super::Section;
 use super::jobs::{ONE, lookup};
 use crate::bench::{Bench, Case};
-use crate::row::Target::{self, Faster};
+use crate::row::Target::Faster;
 use crate::work::{Expect, Shape, Work};
 
 pub const SECTION: Section = Section {
@@ -122,7 +122,7 @@ impl Size {
     }
 
     fn case(self, name: &str, work: &str, times_faster: f64) -> Case {
-        let target: Option<Target> = self.judged.then_some(Faster(times_faster));
+        let target = self.judged.then_some(Faster(times_faster));
         let work = format!("{work}, {} M items", self.items / MILLION);
         Case::new(name).work(&work).target(target)
     }

@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
-use testkit::{Client, Server};
+use testkit::{Client, Reply, Server};
 
 use super::Section;
 use crate::bench::{Bench, percentile};
@@ -24,6 +24,8 @@ pub const SECTION: Section = Section {
 const READERS: u32 = 500;
 const ARRIVAL: Duration = Duration::from_millis(100);
 const LOAD_TIME: Duration = Duration::from_millis(300);
+/// Ending a thread takes CPU time from the readers that are still waiting.
+const LINGER: Duration = Duration::from_millis(30);
 const ROW: &str = "the-row";
 
 #[derive(Clone, Copy)]
@@ -70,26 +72,21 @@ fn run(bench: &mut Bench) {
 fn stampede(protocol: Protocol, clients: &mut [Client]) -> [f64; 3] {
     let filled = &OnceLock::new();
     let start = Instant::now() + ARRIVAL;
+    let visit = |client: &mut Client, place| {
+        let arrival = start + ARRIVAL * place / READERS;
+        sleep(arrival.saturating_duration_since(Instant::now()));
+        let visit = Reader {
+            client,
+            filled,
+            commands: 0,
+        }
+        .visit(protocol, place);
+        sleep(LINGER);
+        visit
+    };
     let visits: Vec<Visit> = thread::scope(|scope| {
-        let arrive = |(client, place)| {
-            scope.spawn(move || {
-                sleep(
-                    (start + ARRIVAL * place / READERS).saturating_duration_since(Instant::now()),
-                );
-                let mut reader = Reader {
-                    client,
-                    filled,
-                    commands: 0,
-                };
-                let loaded = reader.read(protocol, place);
-                Visit {
-                    loaded,
-                    commands: reader.commands,
-                    answered: Instant::now(),
-                }
-            })
-        };
-        let readers: Vec<_> = clients.iter_mut().zip(0..).map(arrive).collect();
+        let spawn = |(client, place)| scope.spawn(move || visit(client, place));
+        let readers: Vec<_> = clients.iter_mut().zip(0..).map(spawn).collect();
         readers
             .into_iter()
             .map(|reader| reader.join().expect("a reader"))
@@ -122,6 +119,15 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
+    fn visit(mut self, protocol: Protocol, place: u32) -> Visit {
+        let loaded = self.read(protocol, place);
+        Visit {
+            loaded,
+            commands: self.commands,
+            answered: Instant::now(),
+        }
+    }
+
     /// Gets the row, and tells whether it had to load it.
     fn read(&mut self, protocol: Protocol, place: u32) -> bool {
         match protocol {
@@ -161,7 +167,7 @@ impl Reader<'_> {
         true
     }
 
-    fn call(&mut self, line: &str) -> testkit::Reply {
+    fn call(&mut self, line: &str) -> Reply {
         self.commands += 1;
         self.client.ok(line)
     }
