@@ -19,7 +19,6 @@ Exit status:
 
 /// The numbers above 2 come from `sysexits.h`, and seldom clash with those of a locked command.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(dead_code)]
 pub enum Exit {
     Failed = 1,
     Usage = 2,
@@ -40,6 +39,10 @@ impl Exit {
             exit: self,
             message: message.to_string(),
         })
+    }
+
+    pub fn for_error(error: &anyhow::Error) -> Self {
+        error.chain().find_map(Self::of).unwrap_or(Self::Failed)
     }
 
     fn of(cause: &(dyn std::error::Error + 'static)) -> Option<Self> {
@@ -83,7 +86,7 @@ impl std::error::Error for Failure {}
 
 /// Prints an error and its causes as one line of standard error.
 pub fn report(error: &anyhow::Error, json: bool) -> ExitCode {
-    let exit = error.chain().find_map(Exit::of).unwrap_or(Exit::Failed);
+    let exit = Exit::for_error(error);
     let message = format!("{error:#}");
     if json {
         eprintln!(

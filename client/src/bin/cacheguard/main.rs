@@ -1,9 +1,13 @@
 //! The `cacheguard` command.
 
 mod exit;
+mod follow;
+mod load;
 mod lock;
+mod mysql;
 mod options;
 mod status;
+mod stop;
 
 use std::process::ExitCode;
 
@@ -23,6 +27,8 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    Load(Box<load::Args>),
+    Follow(follow::Args),
     Lock(lock::Args),
     Status(status::Args),
 }
@@ -30,6 +36,8 @@ enum Command {
 async fn run(command: Command, options: &Options) -> anyhow::Result<ExitCode> {
     match command {
         Command::Lock(args) => lock::run(args, options).await,
+        Command::Load(args) => load::run(*args, options).await,
+        Command::Follow(args) => follow::run(args, options).await,
         Command::Status(args) => status::run(args, options).await,
     }
 }

@@ -1,0 +1,188 @@
+//! The stream of binlog events, and the places in it from which reading can resume.
+
+use std::cmp::Ordering;
+use std::fmt;
+
+use futures_util::StreamExt;
+use mysql_async::binlog::events::{Event, RotateEvent};
+use mysql_async::prelude::Queryable;
+use mysql_async::{BinlogStream, BinlogStreamRequest, Error, Opts};
+use serde::{Deserialize, Serialize};
+
+use crate::exit::Exit;
+use crate::mysql::{connect, explain};
+
+/// Event types. Those from 160 on are MariaDB's.
+pub mod kind {
+    pub const QUERY: u8 = 2;
+    pub const ROTATE: u8 = 4;
+    pub const FORMAT: u8 = 15;
+    pub const COMMIT: u8 = 16;
+    pub const TABLE_MAP: u8 = 19;
+    pub const HEARTBEAT: u8 = 27;
+    pub const XA_PREPARE: u8 = 38;
+    pub const MARIADB_GTID: u8 = 162;
+    pub const COMPRESSED_QUERY: u8 = 165;
+    /// Each opens a transaction.
+    pub const GTIDS: [u8; 4] = [33, 34, 42, MARIADB_GTID];
+    /// The rest of those that change no row. The driver unpacks MySQL's compressed ones (40).
+    pub const BOOKKEEPING: [u8; 18] = [
+        3, 5, 9, 11, 13, 14, 17, 28, 29, 35, 36, 37, 40, 41, 160, 161, 163, 164,
+    ];
+}
+
+/// Heartbeats four times a second, and MariaDB's events as they are, not as an old replica's.
+const SESSION: &str = "SET @master_heartbeat_period = 250000000, \
+    @source_heartbeat_period = 250000000, @mariadb_slave_capability = 4";
+const CANNOT_READ_BINLOG: u16 = 1236;
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Position {
+    pub file: String,
+    pub offset: u64,
+}
+
+/// Tells a file from one of the same name on another server, or after a `RESET MASTER`.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Origin {
+    pub server_id: u32,
+    created: u32,
+}
+
+/// A place between two transactions.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Mark {
+    #[serde(flatten)]
+    pub position: Position,
+    #[serde(flatten)]
+    pub origin: Origin,
+}
+
+/// The database no longer has the events that come next.
+#[derive(Debug, thiserror::Error)]
+#[error("the binlog cannot be read on from {0}")]
+pub struct Gap(String);
+
+pub struct Binlog {
+    stream: BinlogStream,
+    /// Just past the last event.
+    pub end: Position,
+    /// Unknown until a file's first event.
+    origin: Option<Origin>,
+    expected_origin: Option<Origin>,
+    has_begun: bool,
+    pub mark: Option<Mark>,
+}
+
+impl Binlog {
+    pub async fn open(source: &Opts, at: Position, origin: Option<Origin>) -> anyhow::Result<Self> {
+        let mut connection = connect(source).await?;
+        connection.query_drop(SESSION).await.map_err(explain)?;
+        // The server drops a replica when another comes with its id.
+        let request = BinlogStreamRequest::new(rand::random_range(1 << 31..u32::MAX))
+            .with_filename(at.file.as_bytes())
+            .with_pos(at.offset);
+        let stream = connection
+            .get_binlog_stream(request)
+            .await
+            .map_err(|error| {
+                explain(error).context("reading the binlog takes the REPLICATION SLAVE privilege")
+            })?;
+        Ok(Self {
+            stream,
+            end: at,
+            origin: None,
+            expected_origin: origin,
+            has_begun: false,
+            mark: None,
+        })
+    }
+
+    /// Loses nothing if it is cancelled. `mark` then covers the event that it returns.
+    pub async fn next(&mut self) -> anyhow::Result<Event> {
+        let event = match self.stream.next().await {
+            Some(Err(Error::Server(error))) if error.code == CANNOT_READ_BINLOG => {
+                return Err(Gap(format!("{}: {}", self.end, error.message)).into());
+            }
+            Some(event) => event.map_err(explain)?,
+            None => return Err(Exit::Unavailable.because("the database ended the binlog stream")),
+        };
+        self.advance(&event)?;
+        Ok(event)
+    }
+
+    fn advance(&mut self, event: &Event) -> anyhow::Result<()> {
+        let header = event.header();
+        match header.event_type_raw() {
+            kind::FORMAT => self.begin_file(Origin {
+                server_id: header.server_id(),
+                created: header.timestamp(),
+            })?,
+            // The first only repeats the request, before its checksum can be told from its name.
+            kind::ROTATE if self.has_begun => {
+                let rotate: RotateEvent = event.read_event()?;
+                self.origin = None;
+                self.end = Position {
+                    file: rotate.name().into(),
+                    offset: rotate.position(),
+                };
+            }
+            kind::ROTATE => {}
+            kind::HEARTBEAT => self.set_mark(),
+            other => {
+                if kind::GTIDS.contains(&other) {
+                    self.set_mark();
+                }
+                // Events that the server makes up, or unpacks, have no position.
+                self.end.offset = self.end.offset.max(header.log_pos().into());
+                if other == kind::COMMIT {
+                    self.set_mark();
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn begin_file(&mut self, origin: Origin) -> Result<(), Gap> {
+        if self
+            .expected_origin
+            .take()
+            .is_some_and(|expected| expected != origin)
+        {
+            let end = &self.end;
+            return Err(Gap(format!(
+                "{end}: the server has changed, or its binlog was reset"
+            )));
+        }
+        (self.origin, self.has_begun) = (Some(origin), true);
+        self.set_mark();
+        Ok(())
+    }
+
+    fn set_mark(&mut self) {
+        if let Some(origin) = self.origin {
+            let position = self.end.clone();
+            self.mark = Some(Mark { position, origin });
+        }
+    }
+}
+
+/// A file's number outgrows its six digits.
+impl Ord for Position {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let own = (self.file.len(), &self.file, self.offset);
+        own.cmp(&(other.file.len(), &other.file, other.offset))
+    }
+}
+
+impl PartialOrd for Position {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl fmt::Display for Position {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.file, self.offset)
+    }
+}

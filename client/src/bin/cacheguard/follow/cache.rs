@@ -1,0 +1,81 @@
+//! Applies changes to Redis.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use cacheguard_client::{Connection, Error, Request};
+
+use super::Log;
+use super::changes::Changes;
+
+const ITEMS_A_COMMAND: usize = 1000;
+pub const REQUESTS_A_PIPELINE: usize = 2048;
+/// A filter of the default size in each of 16,384 slots would take 200 MB.
+const NEW_SHARD_CAPACITY: u64 = 64;
+
+pub struct Cache {
+    pub connection: Connection,
+    pub settle: Duration,
+    pub log: Log,
+    known_shards: HashSet<Vec<u8>>,
+    refusals_logged: HashSet<String>,
+}
+
+impl Cache {
+    pub fn new(connection: Connection, settle: Duration, log: Log) -> Self {
+        Self {
+            connection,
+            settle,
+            log,
+            known_shards: HashSet::new(),
+            refusals_logged: HashSet::new(),
+        }
+    }
+
+    /// Returns once Redis has acknowledged the keys and the items.
+    pub async fn apply(&mut self, changes: &Changes) -> Result<(), Error> {
+        let mut requests = Vec::with_capacity(changes.keys.len() + changes.items.len());
+        for (filter, items) in &changes.items {
+            if changes.shards.contains(filter) && self.known_shards.insert(filter.clone()) {
+                let create = Request::keyed("GUARD.CREATE", filter).arg("CAPACITY");
+                requests.push((filter, create.arg(NEW_SHARD_CAPACITY)));
+            }
+            let add = |items| (filter, Request::keyed("GUARD.ADD", filter).arg(items));
+            requests.extend(items.chunks(ITEMS_A_COMMAND).map(add));
+        }
+        requests.extend(changes.keys.iter().map(|key| (key, self.invalidation(key))));
+        let (keys, requests): (Vec<_>, Vec<_>) = requests.into_iter().unzip();
+        let batches = requests.chunks(REQUESTS_A_PIPELINE);
+        for (requests, keys) in batches.zip(keys.chunks(REQUESTS_A_PIPELINE)) {
+            for (outcome, key) in self
+                .connection
+                .pipeline(requests)
+                .await
+                .into_iter()
+                .zip(keys)
+            {
+                outcome.map(drop).or_else(|error| self.excuse(error, key))?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn invalidation(&self, key: &[u8]) -> Request {
+        let settle_ms = Some(self.settle.as_millis() as u64).filter(|&ms| ms > 0);
+        Request::keyed("CACHE.INVALIDATE", key).option("SETTLE", settle_ms)
+    }
+
+    /// Lets pass the refusals that leave nothing wrong, so that one key can't hold up the others:
+    /// a key of another type is no cache entry, and a guard that has no room disarms itself.
+    pub fn excuse(&mut self, error: Error, key: &[u8]) -> Result<(), Error> {
+        let Some(code @ ("WRONGTYPE" | "OOM")) = error.code() else {
+            return Err(error);
+        };
+        if self.refusals_logged.insert(code.into()) {
+            let key = key.escape_ascii();
+            self.log
+                .say(format!("skipping {key}, and any more like it: {error}"));
+        }
+        Ok(())
+    }
+}

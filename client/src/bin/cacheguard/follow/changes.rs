@@ -1,0 +1,101 @@
+//! What Redis has yet to be told.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use super::rows::{Image, Stored};
+use super::schema::{Guard, Table};
+use super::template::Unreadable;
+
+/// What a table's unseen changes may have made wrong.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Scope {
+    /// Rows changed or vanished.
+    Keys,
+    /// Rows may also have appeared.
+    KeysAndGuards,
+}
+
+/// By the table's place in the configuration, with the reason.
+pub type Doubts = BTreeMap<usize, (Scope, String)>;
+
+#[derive(Clone, Default)]
+pub struct Changes {
+    pub keys: HashSet<Vec<u8>>,
+    /// By filter or shard.
+    pub items: HashMap<Vec<u8>, Vec<Vec<u8>>>,
+    /// The filters among those that are shards.
+    pub shards: HashSet<Vec<u8>>,
+    pub doubts: Doubts,
+    pub rows: u64,
+}
+
+impl Changes {
+    pub fn add_row(
+        &mut self,
+        table: &Table,
+        layout: &[Stored],
+        [old, new]: [Option<&Image>; 2],
+    ) -> Result<(), Unreadable> {
+        self.rows += 1;
+        for guard in &table.guards {
+            let entry = |image: Option<_>| image.map_or(Ok(None), |row| entry(guard, row, layout));
+            if let Some(added) = entry(new)?
+                && entry(old).ok().flatten().as_ref() != Some(&added)
+            {
+                self.add_item(guard, added);
+            }
+        }
+        for key in &table.keys {
+            for image in [old, new].into_iter().flatten() {
+                self.keys.extend(key.render(image, layout)?);
+            }
+        }
+        Ok(())
+    }
+
+    fn add_item(&mut self, guard: &Guard, [filter, item]: [Vec<u8>; 2]) {
+        if guard.shards.is_some() {
+            self.shards.insert(filter.clone());
+        }
+        self.items.entry(filter).or_default().push(item);
+    }
+
+    pub fn doubt(&mut self, table: usize, scope: Scope, reason: impl ToString) {
+        if self
+            .doubts
+            .get(&table)
+            .is_none_or(|(known, _)| *known < scope)
+        {
+            self.doubts.insert(table, (scope, reason.to_string()));
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rows == 0 && self.doubts.is_empty()
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        self.keys.extend(other.keys);
+        self.shards.extend(other.shards);
+        for (filter, items) in other.items {
+            self.items.entry(filter).or_default().extend(items);
+        }
+        for (table, (scope, reason)) in other.doubts {
+            self.doubt(table, scope, reason);
+        }
+        self.rows += other.rows;
+    }
+}
+
+/// The filter and the item that stand for a row.
+fn entry(
+    guard: &Guard,
+    row: &Image,
+    layout: &[Stored],
+) -> Result<Option<[Vec<u8>; 2]>, Unreadable> {
+    let filter = match &guard.shards {
+        Some((shards, key)) => key.render(row, layout)?.map(|key| shards.for_key(&key)),
+        None => Some(guard.filter.clone().into()),
+    };
+    Ok(filter.zip(guard.item.render(row, layout)?).map(Into::into))
+}

@@ -1,0 +1,177 @@
+//! How far the binlog has been applied, kept on every primary beside the writes that it covers.
+//!
+//! A server loses writes only from the end of its history, so what survives a crash or a failover
+//! is a checkpoint and everything written before it. That holds only if a checkpoint never lands on
+//! a server that has recovered since the session began. Each recovery changes the replication id,
+//! so the ids are compared before a checkpoint is written, and again by the script that writes it.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, ensure};
+use cacheguard_client::redis::{cmd, from_redis_value_ref};
+use cacheguard_client::slot::{self, Shards};
+use cacheguard_client::{Connection, Error, Node, Request};
+use futures_util::future::try_join_all;
+use serde::{Deserialize, Serialize};
+
+use super::binlog::Mark;
+use super::cache::{Cache, REQUESTS_A_PIPELINE};
+use super::schema::Rules;
+
+/// Reading the key also keeps it from being evicted as idle.
+const STORE: &str = "\
+    local id = string.match(redis.call('INFO', 'replication'), 'master_replid:(%x+)') \
+    if string.find(ARGV[2], id, 1, true) and redis.call('GET', KEYS[1]) ~= ARGV[1] then \
+        redis.call('SET', KEYS[1], ARGV[1]) \
+    end";
+
+#[derive(Serialize, Deserialize)]
+pub struct Checkpoint {
+    #[serde(flatten)]
+    pub mark: Mark,
+    pub rules: Rules,
+}
+
+pub struct Checkpoints {
+    connection: Connection,
+    name: String,
+    replication_ids: Vec<String>,
+    /// The slots that hold a checkpoint. They follow each primary's last slot as slots move.
+    slots: Vec<u16>,
+}
+
+/// What Redis has at the start of a session.
+pub struct Found {
+    /// The oldest that any primary has.
+    pub checkpoint: Option<Checkpoint>,
+    pub nodes_without: Vec<Node>,
+}
+
+impl Checkpoints {
+    pub async fn open(connection: &Connection, name: &str) -> anyhow::Result<(Self, Found)> {
+        let mut nodes = connection.primaries().await?;
+        let mut this = Self {
+            connection: connection.clone(),
+            name: format!("cacheguard:follow:{name}"),
+            replication_ids: replication_ids(&nodes).await?,
+            slots: Vec::new(),
+        };
+        let stored = this.read_all().await?;
+        this.slots = stored.keys().copied().collect();
+        let holders: Vec<_> = this
+            .slots
+            .iter()
+            .map(|&slot| this.address_of(slot))
+            .collect();
+        nodes.retain(|node| !holders.contains(&node.to_string()));
+        let found = Found {
+            checkpoint: oldest(stored.into_values()),
+            nodes_without: nodes,
+        };
+        Ok((this, found))
+    }
+
+    async fn read_all(&self) -> anyhow::Result<BTreeMap<u16, Checkpoint>> {
+        let first = if self.connection.is_cluster() {
+            0
+        } else {
+            slot::COUNT - 1
+        };
+        let slots: Vec<u16> = (first..slot::COUNT).collect();
+        let mut stored = BTreeMap::new();
+        for slots in slots.chunks(REQUESTS_A_PIPELINE) {
+            let get = |&slot: &u16| Request::keyed("GET", self.key(slot));
+            let requests: Vec<_> = slots.iter().map(get).collect();
+            for (&slot, reply) in slots.iter().zip(self.connection.pipeline(&requests).await) {
+                let text: Option<Vec<u8>> = from_redis_value_ref(&reply?)?;
+                let checkpoint = text.and_then(|text| serde_json::from_slice(&text).ok());
+                stored.extend(checkpoint.map(|checkpoint| (slot, checkpoint)));
+            }
+        }
+        Ok(stored)
+    }
+
+    /// Call once Redis has acknowledged all that the checkpoint covers. Fails after a recovery.
+    pub async fn store(
+        &mut self,
+        checkpoint: &Checkpoint,
+        cache: &mut Cache,
+    ) -> anyhow::Result<()> {
+        let nodes = self.connection.primaries().await?;
+        let ids = replication_ids(&nodes).await?;
+        ensure!(
+            self.replication_ids.iter().all(|id| ids.contains(id)),
+            "a Redis primary has restarted or been replaced, and may have lost writes"
+        );
+        self.replication_ids = ids;
+        let slots = self.last_slots(&nodes);
+        let (text, ids) = (
+            serde_json::to_string(checkpoint)?,
+            self.replication_ids.join(" "),
+        );
+        let stores = slots.iter().map(|&slot| {
+            let key = self.key(slot);
+            Request::new(&key, cmd("EVAL")).arg((STORE, 1, &key, &text, &ids))
+        });
+        let left_behind = self.slots.iter().filter(|slot| !slots.contains(slot));
+        let deletes = left_behind.map(|&slot| Request::keyed("DEL", self.key(slot)));
+        let requests: Vec<_> = stores.chain(deletes).collect();
+        // On a full server the older checkpoint stands, which only makes a rewind longer.
+        for outcome in self.connection.pipeline(&requests).await {
+            outcome
+                .map(drop)
+                .or_else(|error| cache.excuse(error, self.name.as_bytes()))?;
+        }
+        self.slots = slots;
+        Ok(())
+    }
+
+    /// The last, because resharding takes a node's first slots.
+    fn last_slots(&self, nodes: &[Node]) -> Vec<u16> {
+        let mut last = BTreeMap::new();
+        for slot in (0..slot::COUNT).rev() {
+            last.entry(self.address_of(slot)).or_insert(slot);
+            if last.len() == nodes.len() {
+                break;
+            }
+        }
+        last.into_values().collect()
+    }
+
+    fn address_of(&self, slot: u16) -> String {
+        self.connection.primary_of(slot).to_string()
+    }
+
+    fn key(&self, slot: u16) -> Vec<u8> {
+        match Shards::new(&self.name) {
+            Ok(shards) if self.connection.is_cluster() => shards.in_slot(slot),
+            _ => self.name.clone().into(),
+        }
+    }
+}
+
+/// `None` as well if they come from different database servers, whose positions don't compare.
+fn oldest(mut checkpoints: impl Iterator<Item = Checkpoint>) -> Option<Checkpoint> {
+    let first = checkpoints.next()?;
+    checkpoints.try_fold(first, |one, other| {
+        let same_server = one.mark.origin.server_id == other.mark.origin.server_id;
+        same_server.then(|| Checkpoint {
+            rules: &one.rules & &other.rules,
+            mark: std::cmp::min_by_key(one.mark, other.mark, |mark| mark.position.clone()),
+        })
+    })
+}
+
+async fn replication_ids(nodes: &[Node]) -> anyhow::Result<Vec<String>> {
+    let ask = async |node: &Node| -> Result<String, Error> {
+        node.query(cmd("INFO").arg("replication")).await
+    };
+    let infos = try_join_all(nodes.iter().map(ask)).await?;
+    let id = |info: &String| {
+        let id = info
+            .lines()
+            .find_map(|line| line.strip_prefix("master_replid:"));
+        id.map(String::from).context("INFO has no master_replid")
+    };
+    infos.iter().map(id).collect()
+}

@@ -1,0 +1,301 @@
+//! One unbroken run: from the checkpoint that Redis has, until either side fails.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::time::{Duration, Instant};
+
+use cacheguard_client::{Connection, Node};
+use futures_util::FutureExt;
+use tokio::time::timeout;
+
+use super::binlog::{Binlog, Gap, Origin, Position};
+use super::cache::Cache;
+use super::changes::{Doubts, Scope};
+use super::checkpoint::{Checkpoint, Checkpoints, Found};
+use super::config::Config;
+use super::schema::{Rules, Schema};
+use super::translate::Translator;
+use super::{Log, sweep};
+use crate::exit::Exit;
+
+const ROWS_A_BATCH: u64 = 2048;
+const EVENTS_A_BATCH: usize = 16_384;
+const CHECKPOINT_EVERY: Duration = Duration::from_millis(200);
+/// An idle database sends heartbeats, so this much silence is a dead connection.
+const LONGEST_SILENCE: Duration = Duration::from_secs(30);
+
+/// What outlives a session.
+pub struct Follower<'a> {
+    config: &'a Config,
+    redis: cacheguard_client::Config,
+    /// Knows a cluster's other nodes, should the one in the URL die.
+    connection: Option<Connection>,
+    log: Log,
+    from_now: bool,
+    schema: Option<Schema>,
+    /// Why the checkpoint in Redis is of no use.
+    gap: Option<String>,
+    /// Those that got as far as a checkpoint.
+    pub sessions_begun: u64,
+}
+
+struct Session<'a, 'b> {
+    follower: &'a mut Follower<'b>,
+    schema: Schema,
+    cache: Cache,
+    checkpoints: Checkpoints,
+    translator: Translator,
+    /// A sweep also answers the doubts of all events that were in the binlog when it began.
+    swept_to: HashMap<(usize, Scope), Position>,
+    last_checkpoint: Option<Instant>,
+}
+
+impl<'a> Follower<'a> {
+    pub fn new(
+        config: &'a Config,
+        redis: cacheguard_client::Config,
+        from_now: bool,
+        log: Log,
+    ) -> Self {
+        Self {
+            config,
+            redis,
+            connection: None,
+            log,
+            from_now,
+            schema: None,
+            gap: None,
+            sessions_begun: 0,
+        }
+    }
+
+    pub async fn check(&mut self) -> anyhow::Result<()> {
+        let schema = self.survey().await?;
+        self.open(&schema.read_at, None).await.map(drop)
+    }
+
+    async fn open(&self, at: &Position, origin: Option<Origin>) -> anyhow::Result<Binlog> {
+        unless_silent(Binlog::open(&self.config.source, at.clone(), origin)).await
+    }
+
+    async fn survey(&mut self) -> anyhow::Result<Schema> {
+        let schema = unless_silent(Schema::read(self.config, self.schema.as_ref())).await?;
+        for table in schema.tables.iter().filter(|_| self.schema.is_none()) {
+            for cascade in &table.cascades {
+                self.log.say(format!(
+                    "changes cascade from {} to {}, unlogged: each will invalidate all its keys",
+                    cascade.parent, table.name
+                ));
+            }
+        }
+        Ok(self.schema.insert(schema).clone())
+    }
+
+    pub async fn follow(&mut self) -> anyhow::Result<Infallible> {
+        let connection = match &self.connection {
+            Some(connection) => connection.clone(),
+            None => Connection::with_config(&self.redis).await?,
+        };
+        self.connection = Some(connection.clone());
+        let (checkpoints, found) = Checkpoints::open(&connection, &self.config.name).await?;
+        let session = Session {
+            schema: self.survey().await?,
+            cache: Cache::new(connection, self.config.settle, self.log),
+            checkpoints,
+            translator: Translator::default(),
+            swept_to: HashMap::new(),
+            last_checkpoint: None,
+            follower: self,
+        };
+        let Err(error) = session.run(found).await;
+        if let Some(gap) = error.downcast_ref::<Gap>() {
+            self.gap = Some(gap.to_string());
+            return Err(Exit::Unavailable.because(gap));
+        }
+        Err(error)
+    }
+
+    /// With nobody adding new rows, the guards would block them.
+    pub async fn abandon(&self) {
+        let Some(connection) = &self.connection else {
+            return;
+        };
+        let disarm = async {
+            let nodes = connection.primaries().await?;
+            let tables = self.schema.iter().flat_map(|schema| &schema.tables);
+            for guard in tables.flat_map(|table| &table.guards) {
+                sweep::disarm(connection, guard, &nodes).await?;
+                self.log.say(format!(
+                    "disarmed the guard {} before stopping",
+                    guard.filter
+                ));
+            }
+            anyhow::Ok(())
+        };
+        if let Err(error) = disarm.await {
+            self.log
+                .say(format!("guards may block new rows from now on: {error}"));
+        }
+    }
+}
+
+async fn unless_silent<T>(answer: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let answer = timeout(LONGEST_SILENCE, answer).await;
+    answer.unwrap_or_else(|_| Err(Exit::Unavailable.because("the database has fallen silent")))
+}
+
+impl Session<'_, '_> {
+    async fn run(mut self, found: Found) -> anyhow::Result<Infallible> {
+        let mut binlog = self.begin(found).await?;
+        loop {
+            self.read_batch(&mut binlog).await?;
+            let changes = std::mem::take(&mut self.translator.changes);
+            self.cache.apply(&changes).await?;
+            if std::mem::take(&mut self.translator.saw_ddl) || !changes.doubts.is_empty() {
+                self.resolve(changes.doubts).await?;
+            }
+            if self
+                .last_checkpoint
+                .is_none_or(|at| at.elapsed() >= CHECKPOINT_EVERY)
+            {
+                self.checkpoint(&binlog).await?;
+            }
+        }
+    }
+
+    /// Opens the binlog, and sweeps whatever no checkpoint vouches for.
+    async fn begin(&mut self, found: Found) -> anyhow::Result<Binlog> {
+        let gap = self.follower.gap.clone();
+        let Some(Checkpoint { mark, rules }) = found.checkpoint.filter(|_| gap.is_none()) else {
+            let binlog = self.follower.open(&self.schema.read_at, None).await?;
+            if gap.is_some() || !self.follower.from_now {
+                let reason = gap.as_deref().unwrap_or("Redis has no checkpoint");
+                self.sweep_everywhere(&self.doubts_beyond(&Rules::new(), reason))
+                    .await?;
+            }
+            return Ok(binlog);
+        };
+        let binlog = self
+            .follower
+            .open(&mark.position, Some(mark.origin))
+            .await?;
+        if let Some(node) = found.nodes_without.first() {
+            let doubts = self.doubts_beyond(&Rules::new(), &format!("{node} has no checkpoint"));
+            self.sweep(&doubts, &found.nodes_without).await?;
+        }
+        let reason = "its columns or its configuration changed after the checkpoint";
+        self.sweep_everywhere(&self.doubts_beyond(&rules, reason))
+            .await?;
+        Ok(binlog)
+    }
+
+    /// Waits for one event, and takes those that have arrived with it. Stops at the first doubt.
+    async fn read_batch(&mut self, binlog: &mut Binlog) -> anyhow::Result<()> {
+        let mut event = unless_silent(binlog.next()).await?;
+        for count in 1.. {
+            let translator = &mut self.translator;
+            translator.read(&event, &binlog.mark, &self.schema);
+            translator.saw_ddl = translator.saw_ddl && binlog.end > self.schema.read_at;
+            translator.changes.doubts.retain(|&table, (scope, _)| {
+                self.swept_to
+                    .get(&(table, *scope))
+                    .is_none_or(|to| binlog.end > *to)
+            });
+            let is_full = translator.changes.rows >= ROWS_A_BATCH || count == EVENTS_A_BATCH;
+            if is_full || translator.saw_ddl || !translator.changes.doubts.is_empty() {
+                break;
+            }
+            match binlog.next().now_or_never() {
+                Some(next) => event = next?,
+                None => break,
+            }
+        }
+        Ok(())
+    }
+
+    async fn resolve(&mut self, mut doubts: Doubts) -> anyhow::Result<()> {
+        let rules = self.schema.rules();
+        let survey = self.follower.survey().await;
+        if survey
+            .as_ref()
+            .is_err_and(|error| Exit::for_error(error) == Exit::Usage)
+        {
+            // The follower is about to stop, but the old keys can still be found.
+            self.sweep_everywhere(&doubts).await?;
+        }
+        self.schema = survey?;
+        for (table, doubt) in self.doubts_beyond(&rules, "the columns of its keys changed") {
+            if doubts.get(&table).is_none_or(|known| known.0 < doubt.0) {
+                doubts.insert(table, doubt);
+            }
+        }
+        self.sweep_everywhere(&doubts).await
+    }
+
+    fn doubts_beyond(&self, known: &Rules, reason: &str) -> Doubts {
+        let tables = self.schema.tables.iter().enumerate();
+        tables
+            .filter_map(|(at, table)| Some((at, (table.beyond(known)?, reason.into()))))
+            .collect()
+    }
+
+    async fn sweep_everywhere(&mut self, doubts: &Doubts) -> anyhow::Result<()> {
+        let nodes = self.cache.connection.primaries().await?;
+        self.sweep(doubts, &nodes).await?;
+        for (&table, &(scope, _)) in doubts {
+            for answered in [Scope::Keys, scope] {
+                self.swept_to
+                    .insert((table, answered), self.schema.read_at.clone());
+            }
+        }
+        Ok(())
+    }
+
+    async fn sweep(&mut self, doubts: &Doubts, nodes: &[Node]) -> anyhow::Result<()> {
+        let log = self.follower.log;
+        let mut keys = Vec::new();
+        for (&at, (scope, reason)) in doubts {
+            let table = &self.schema.tables[at];
+            log.say(format!("sweeping {}: {reason}", table.name));
+            keys.extend(&table.keys);
+            for guard in table
+                .guards
+                .iter()
+                .filter(|_| *scope == Scope::KeysAndGuards)
+            {
+                sweep::disarm(&self.cache.connection, guard, nodes).await?;
+                let filter = &guard.filter;
+                log.say(format!(
+                    "the guard {filter} is disarmed until `cacheguard load` is run"
+                ));
+            }
+        }
+        if !keys.is_empty() {
+            // A key that doesn't exist yet could still be filled with an old row.
+            tokio::time::sleep(self.cache.settle).await;
+            let count = sweep::invalidate(&mut self.cache, &keys, nodes).await?;
+            log.say(format!("swept {count} keys"));
+        }
+        Ok(())
+    }
+
+    async fn checkpoint(&mut self, binlog: &Binlog) -> anyhow::Result<()> {
+        let Some(mark) = self.translator.held_back_to().or(binlog.mark.as_ref()) else {
+            return Ok(());
+        };
+        let checkpoint = Checkpoint {
+            mark: mark.clone(),
+            rules: self.schema.rules(),
+        };
+        self.checkpoints.store(&checkpoint, &mut self.cache).await?;
+        if self.last_checkpoint.replace(Instant::now()).is_none() {
+            let follower = &mut self.follower;
+            follower
+                .log
+                .say(format!("following from {}", mark.position));
+            (follower.from_now, follower.gap) = (false, None);
+            follower.sessions_begun += 1;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,217 @@
+//! Ids from a file or a pipe: one a line, or a column of a table.
+
+use std::io::{BufRead, BufReader, IsTerminal, Read, Seek};
+use std::os::fd::AsFd;
+use std::path::Path;
+
+use anyhow::{Context, anyhow, ensure};
+use encoding_rs::Encoding;
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use tokio::sync::mpsc::Sender;
+
+use super::Tally;
+use super::chunk::Chunk;
+use super::header::{self, Header};
+use super::id::{self, Rounding};
+use super::records::{NO_DELIMITER, Records};
+use crate::exit::Exit;
+
+const BUFFER_BYTES: usize = 256 << 10;
+
+#[derive(Clone, clap::Args)]
+pub struct Format {
+    /// Read a CSV or TSV file, and take the column with this name
+    #[arg(long, value_name = "NAME")]
+    column: Option<String>,
+    /// The line with the columns' names, if it can't be told
+    #[arg(long, value_name = "N", requires = "column")]
+    header_line: Option<u64>,
+    /// For a file that is not UTF-8 and has no byte-order mark, such as windows-1252
+    #[arg(long, value_name = "NAME", value_parser = encoding)]
+    encoding: Option<&'static Encoding>,
+}
+
+fn encoding(label: &str) -> Result<&'static Encoding, &'static str> {
+    Encoding::for_label_no_replacement(label.as_bytes())
+        .ok_or("try windows-1252, utf-16le, gbk or shift_jis")
+}
+
+pub struct File {
+    name: String,
+    file: std::fs::File,
+    format: Format,
+    verbatim: bool,
+    /// Unknown for a pipe.
+    pub line_count: Option<u64>,
+}
+
+impl File {
+    pub fn open(path: &Path, format: Format, verbatim: bool) -> anyhow::Result<Self> {
+        let (name, file) = if path == Path::new("-") {
+            let stdin = std::io::stdin().as_fd().try_clone_to_owned();
+            ("standard input".into(), stdin.map(Into::into))
+        } else {
+            (path.display().to_string(), std::fs::File::open(path))
+        };
+        let unreadable = |why| Exit::BadInput.because(format!("{name}: {why}"));
+        let mut file: std::fs::File = file.map_err(unreadable)?;
+        if file.is_terminal() {
+            return Err(Exit::Usage.because("name a file, pipe ids in, or pass --query"));
+        }
+        let line_count = count_lines(&mut file).map_err(unreadable)?;
+        Ok(Self {
+            name,
+            file,
+            format,
+            verbatim,
+            line_count,
+        })
+    }
+
+    pub fn read(self, chunks: &Sender<Chunk>) -> anyhow::Result<Tally> {
+        let outcome = self.read_ids(chunks);
+        outcome.map_err(|error| Exit::BadInput.because(format!("{}: {error:#}", self.name)))
+    }
+
+    fn read_ids(&self, chunks: &Sender<Chunk>) -> anyhow::Result<Tally> {
+        let mut text = DecodeReaderBytesBuilder::new()
+            .encoding(self.format.encoding)
+            .bom_override(true)
+            .strip_bom(true)
+            .utf8_passthru(true)
+            .build(&self.file);
+        let mut head = Vec::new();
+        let mut header = None;
+        if let Some(column) = &self.format.column {
+            let mut start = text.by_ref().take(BUFFER_BYTES as u64);
+            start.read_to_end(&mut head)?;
+            header = Some(header::find(&head, column, self.format.header_line)?);
+        }
+        let text = BufReader::with_capacity(BUFFER_BYTES, head.chain(text));
+        let delimiter = header.map_or(NO_DELIMITER, |header| header.delimiter);
+        let reader = Reader {
+            header,
+            verbatim: self.verbatim,
+            ..Reader::default()
+        };
+        let quoting = header.is_some() || !self.verbatim;
+        reader.read(Records::new(text, delimiter, quoting), chunks)
+    }
+}
+
+/// A quick first pass, so that the filter gets the right size at once and need not grow.
+fn count_lines(file: &mut std::fs::File) -> std::io::Result<Option<u64>> {
+    let kind = file.metadata()?.file_type();
+    if !kind.is_file() && !kind.is_dir() {
+        return Ok(None);
+    }
+    let start = file.stream_position()?;
+    let mut buffer = vec![0; BUFFER_BYTES];
+    let mut counts = [(b'\n', 1), (b'\r', 1)];
+    while let length @ 1.. = file.read(&mut buffer)? {
+        for (line_end, count) in &mut counts {
+            *count += memchr::memchr_iter(*line_end, &buffer[..length]).count() as u64;
+        }
+    }
+    file.seek(std::io::SeekFrom::Start(start))?;
+    Ok(Some(counts[0].1.max(counts[1].1)))
+}
+
+#[derive(Default)]
+struct Reader {
+    header: Option<Header>,
+    verbatim: bool,
+    rounding: Rounding,
+    chunk: Chunk,
+    tally: Tally,
+}
+
+impl Reader {
+    fn read(
+        mut self,
+        mut records: Records<impl BufRead>,
+        chunks: &Sender<Chunk>,
+    ) -> anyhow::Result<Tally> {
+        let send = |chunk| chunks.blocking_send(chunk).map_err(|_| anyhow!("stopped"));
+        while self
+            .read_record(&mut records)
+            .with_context(|| format!("line {}", records.line()))?
+        {
+            self.chunk.take_if_full().map(send).transpose()?;
+        }
+        self.rounding.check()?;
+        send(self.chunk)?;
+        Ok(self.tally)
+    }
+
+    fn read_record(&mut self, records: &mut Records<impl BufRead>) -> anyhow::Result<bool> {
+        let more = records.advance();
+        let Some(header) = self.header else {
+            return Ok(more?
+                && self
+                    .take(&records.cell(0), !records.is_quoted(0))
+                    .map(|_| true)?);
+        };
+        if records.line() <= header.line {
+            // A title need not be well-formed.
+            return Ok(more.unwrap_or(true));
+        } else if !more? {
+            return Ok(false);
+        }
+        if records.width() != header.width && !fits(records, header)? {
+            return Ok(true);
+        }
+        let whole_line = header.width == 1 && !records.is_quoted(0);
+        if !self.take(&records.cell(header.index), whole_line)? {
+            self.tally.rows_without_id += u64::from(!records.cells().all(|cell| is_blank(&cell)));
+        }
+        Ok(true)
+    }
+
+    /// False if the cell is empty.
+    fn take(&mut self, cell: &[u8], whole_line: bool) -> anyhow::Result<bool> {
+        let is_exact = self.verbatim || id::is_plain(cell);
+        let id = match is_exact {
+            true => cell,
+            false => id::clean(cell, whole_line)?,
+        };
+        if id.is_empty() {
+            return Ok(false);
+        } else if !self.verbatim {
+            self.rounding.see(id);
+        }
+        self.chunk.push(id);
+        if !is_exact {
+            id::other_readings(cell, id).for_each(|spare| self.chunk.push(&spare));
+        }
+        self.tally.ids += 1;
+        Ok(true)
+    }
+}
+
+/// Whether a row that is not as wide as the header has its id in place. False if it is blank.
+fn fits(records: &Records<impl BufRead>, header: Header) -> anyhow::Result<bool> {
+    if records.cells().all(|cell| is_blank(&cell)) {
+        return Ok(false);
+    }
+    // A cell too many or too few moves the cells after it, and with a lone cell the delimiter
+    // may have changed.
+    let (cells, columns) = (records.width(), header.width);
+    let first = records.cell(0);
+    let in_place = match cells {
+        1 => header.index == 0 && !first.iter().any(|byte| header::DELIMITERS.contains(byte)),
+        _ if cells < columns => header.index < cells,
+        _ => records.cells().skip(columns).all(|cell| is_blank(&cell)),
+    };
+    ensure!(
+        in_place,
+        "the header on line {} has {columns} columns, but the row that starts {} has {cells}",
+        header.line,
+        id::show(&first)
+    );
+    Ok(true)
+}
+
+fn is_blank(cell: &[u8]) -> bool {
+    str::from_utf8(cell).is_ok_and(|text| text.chars().all(id::is_padding))
+}

@@ -1,0 +1,191 @@
+//! `cacheguard load`: fills a second generation of a guard, and swaps it in only once it is whole.
+//!
+//! A source (`file` or `query`) sends chunks of ids down a short queue to the `rebuild`.
+
+mod chunk;
+mod file;
+mod header;
+mod id;
+mod query;
+mod rebuild;
+mod records;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use tokio::sync::mpsc;
+
+use crate::exit::Exit;
+use crate::options::{Options, duration};
+use chunk::Chunk;
+use file::File;
+use query::Query;
+use rebuild::{Rebuild, Shape};
+
+const EXAMPLES: &str = "\
+Examples:
+  cacheguard load users ids.txt
+  cacheguard load users export.csv --column user_id
+  cacheguard load users --from mysql://app@db/shop --query 'SELECT id FROM users'
+  cacheguard load users ids.txt --key-prefix user: --url redis://a-cluster-node";
+
+const QUEUED_CHUNKS: usize = 8;
+
+/// Rebuild a guard from a file or a query, and arm it
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The guard's key
+    #[arg(value_parser = crate::options::key)]
+    filter: String,
+    /// One id a line, or a table with --column; - is standard input
+    #[arg(conflicts_with = "query", default_value = "-")]
+    file: PathBuf,
+    #[command(flatten)]
+    format: file::Format,
+    /// Take ids exactly as they are, even if they look padded, mangled or binary
+    #[arg(long)]
+    verbatim: bool,
+    /// The primary database for --query: mysql://... or postgres://...
+    #[arg(long, value_name = "URL", requires = "query")]
+    from: Option<String>,
+    /// A query that returns one column of ids
+    #[arg(long, value_name = "SQL", requires = "from", conflicts_with_all = ["column", "encoding"])]
+    query: Option<String>,
+    /// Longest wait for the database's open transactions to end
+    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = duration)]
+    wait: Duration,
+    /// Refuse fewer ids [default: 1, or from a pipe half of what the guard holds]
+    #[arg(long, value_name = "N")]
+    min_items: Option<u64>,
+    #[command(flatten)]
+    shape: Shape,
+}
+
+enum Source {
+    File(File),
+    Query(Box<Query>),
+}
+
+/// What a source has read.
+#[derive(Default, serde::Serialize)]
+struct Tally {
+    ids: u64,
+    /// Rows whose id is NULL or an empty cell.
+    rows_without_id: u64,
+}
+
+#[derive(serde::Serialize)]
+struct Report<'a> {
+    filter: &'a str,
+    #[serde(flatten)]
+    tally: Tally,
+    shards: usize,
+    seconds: f64,
+}
+
+pub async fn run(args: Args, options: &Options) -> anyhow::Result<ExitCode> {
+    let started = Instant::now();
+    let source = Source::open(&args).await?;
+    let mut rebuild = Rebuild::plan(options.connect().await?, &args.filter, &args.shape).await?;
+    let filled = tokio::select! {
+        biased;
+        Ok(()) = crate::stop::requested() => Err(Exit::Interrupted.because("interrupted")),
+        filled = fill(&mut rebuild, source, &args) => filled,
+    };
+    if filled.is_err() {
+        rebuild.cancel().await;
+    }
+    let tally = filled.with_context(|| format!("the guard {:?} is unchanged", args.filter))?;
+    rebuild.arm().await?;
+    let report = Report {
+        filter: &args.filter,
+        tally,
+        shards: rebuild.shard_count(),
+        seconds: started.elapsed().as_secs_f64(),
+    };
+    options.print(&report, &report)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn fill(rebuild: &mut Rebuild<'_>, source: Source, args: &Args) -> anyhow::Result<Tally> {
+    let (expected, piped) = match &source {
+        Source::File(file) => (file.line_count, file.line_count.is_none()),
+        Source::Query(_) => (None, false),
+    };
+    rebuild.begin(expected).await?;
+    let progress = progress_bar(expected);
+    let (chunks, queue) = mpsc::channel(QUEUED_CHUNKS);
+    let (tally, ()) = tokio::try_join!(source.read(chunks), rebuild.load(queue, &progress))?;
+    // Ctrl-C also ends the program that feeds a pipe: let the signal be seen before the end is.
+    tokio::time::sleep(Duration::from_millis(1)).await;
+    require_enough(
+        tally.ids,
+        args.min_items,
+        piped.then(|| rebuild.old_items()),
+    )?;
+    Ok(tally)
+}
+
+/// When the program that feeds a pipe dies, its reader sees an ordinary end.
+fn require_enough(ids: u64, least: Option<u64>, before_pipe: Option<u64>) -> anyhow::Result<()> {
+    let fault = match (least, before_pipe) {
+        (Some(least), _) if ids < least => format!("read {ids} ids, but --min-items is {least}"),
+        (None, _) if ids == 0 => "there are no ids to load".into(),
+        (None, Some(before)) if ids < before / 2 => format!(
+            "the pipe ended after {ids} ids, but the guard holds {before}; \
+             if that is all of them, pass --min-items"
+        ),
+        _ => return Ok(()),
+    };
+    Err(Exit::BadInput.because(fault))
+}
+
+/// Drawn on standard error, and only if that is a terminal.
+fn progress_bar(expected: Option<u64>) -> ProgressBar {
+    let (bar, template) = match expected {
+        Some(total) => (
+            ProgressBar::new(total),
+            "{wide_bar} {human_pos} ids, {eta} left",
+        ),
+        None => (
+            ProgressBar::no_length(),
+            "{spinner} {human_pos} ids in {elapsed}",
+        ),
+    };
+    let style = ProgressStyle::with_template(template).expect("the template is valid");
+    bar.with_style(style).with_finish(ProgressFinish::AndClear)
+}
+
+impl Source {
+    async fn open(args: &Args) -> anyhow::Result<Self> {
+        if let (Some(url), Some(sql)) = (&args.from, &args.query) {
+            let query = Query::prepare(url, sql, args.wait, args.verbatim).await?;
+            return Ok(Self::Query(Box::new(query)));
+        }
+        File::open(&args.file, args.format.clone(), args.verbatim).map(Self::File)
+    }
+
+    async fn read(self, chunks: mpsc::Sender<Chunk>) -> anyhow::Result<Tally> {
+        match self {
+            Self::File(file) => tokio::task::spawn_blocking(move || file.read(&chunks)).await?,
+            Self::Query(query) => query.read(&chunks).await,
+        }
+    }
+}
+
+impl std::fmt::Display for Report<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} is armed with {} ids", self.filter, self.tally.ids)?;
+        if self.shards > 1 {
+            write!(f, " in {} shards", self.shards)?;
+        }
+        match self.tally.rows_without_id {
+            0 => Ok(()),
+            rows => write!(f, "; rows without an id: {rows}"),
+        }
+    }
+}

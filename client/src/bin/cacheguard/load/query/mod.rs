@@ -1,0 +1,146 @@
+//! Ids from a database query.
+//!
+//! A transaction that added its row to the guard before the rebuild began, and commits after the
+//! scan began, would be in neither. So the scan waits until those transactions have ended.
+
+mod mysql;
+mod postgres;
+
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+use anyhow::anyhow;
+use tokio::sync::mpsc::Sender;
+
+use super::Tally;
+use super::chunk::Chunk;
+use crate::exit::Exit;
+use mysql::Mysql;
+use postgres::Postgres;
+
+/// InnoDB refreshes its list of transactions only once nobody has read it for 100 ms.
+const POLL: Duration = Duration::from_millis(150);
+
+pub struct Query {
+    database: Database,
+    sql: String,
+    patience: Duration,
+}
+
+enum Database {
+    Mysql(Mysql),
+    Postgres(Postgres),
+}
+
+/// An open transaction: the session that a user would end, and what tells it from the next one.
+type Transaction = (String, String);
+
+impl Query {
+    /// Connects, and refuses a replica or a query that doesn't give one column of ids.
+    pub async fn prepare(
+        url: &str,
+        sql: &str,
+        patience: Duration,
+        verbatim: bool,
+    ) -> anyhow::Result<Self> {
+        let database = match url.split_once("://").unwrap_or_default().0 {
+            "mysql" | "mariadb" => Database::Mysql(Mysql::prepare(url, sql, verbatim).await?),
+            "postgres" | "postgresql" => {
+                Database::Postgres(Postgres::prepare(url, sql, verbatim).await?)
+            }
+            _ => return Err(Exit::Usage.because("--from takes a mysql:// or postgres:// URL")),
+        };
+        Ok(Self {
+            database,
+            sql: sql.into(),
+            patience,
+        })
+    }
+
+    pub async fn read(mut self, chunks: &Sender<Chunk>) -> anyhow::Result<Tally> {
+        self.outwait_transactions().await?;
+        let mut rows = Rows {
+            chunks,
+            chunk: Chunk::default(),
+            tally: Tally::default(),
+        };
+        match &mut self.database {
+            Database::Mysql(database) => database.scan(&self.sql, &mut rows).await?,
+            Database::Postgres(database) => database.scan(&self.sql, &mut rows).await?,
+        }
+        send(chunks, rows.chunk).await?;
+        Ok(rows.tally)
+    }
+
+    async fn outwait_transactions(&mut self) -> anyhow::Result<()> {
+        let started = Instant::now();
+        let mut open = self.database.open_transactions().await?;
+        while let Some((session, _)) = open.iter().next() {
+            if started.elapsed() > self.patience {
+                return Err(Exit::Unavailable.because(format!(
+                    "a transaction of database session {session} is still open after {:?}; \
+                     end it, or raise --wait",
+                    self.patience
+                )));
+            }
+            tokio::time::sleep(POLL).await;
+            open = &open & &self.database.open_transactions().await?;
+        }
+        Ok(())
+    }
+}
+
+impl Database {
+    async fn open_transactions(&mut self) -> anyhow::Result<HashSet<Transaction>> {
+        match self {
+            Self::Mysql(database) => database.open_transactions().await,
+            Self::Postgres(database) => database.open_transactions().await,
+        }
+    }
+}
+
+struct Rows<'a> {
+    chunks: &'a Sender<Chunk>,
+    chunk: Chunk,
+    tally: Tally,
+}
+
+impl Rows<'_> {
+    async fn push(&mut self, id: Option<&[u8]>) -> anyhow::Result<()> {
+        let Some(id) = id else {
+            self.tally.rows_without_id += 1;
+            return Ok(());
+        };
+        self.tally.ids += 1;
+        self.chunk.push(id);
+        match self.chunk.take_if_full() {
+            Some(chunk) => send(self.chunks, chunk).await,
+            None => Ok(()),
+        }
+    }
+}
+
+async fn send(chunks: &Sender<Chunk>, chunk: Chunk) -> anyhow::Result<()> {
+    chunks.send(chunk).await.map_err(|_| anyhow!("stopped"))
+}
+
+/// `unclear` says of each column what type it has, if drivers disagree on its text.
+fn require_id_column(unclear: &[Option<String>], verbatim: bool) -> anyhow::Result<()> {
+    let fault = match unclear {
+        [Some(kind)] if !verbatim => format!(
+            "the query's column is {kind}, which applications write in different ways; \
+             make it the text of your ids in SQL, or pass --verbatim"
+        ),
+        [_] => return Ok(()),
+        _ => format!("the query must return one column, not {}", unclear.len()),
+    };
+    Err(Exit::Usage.because(fault))
+}
+
+fn refuse_replica(is_replica: bool) -> anyhow::Result<()> {
+    let fault = "the database is a read-only replica, which may lack new rows; use the primary";
+    match is_replica {
+        true => Err(Exit::Usage.because(fault)),
+        false => Ok(()),
+    }
+}

@@ -1,0 +1,245 @@
+//! The server's side of a load: a second generation of one filter, or of one in every slot.
+
+use std::collections::HashMap;
+
+use anyhow::Context;
+use cacheguard_client::redis::{Value, from_redis_value_ref};
+use cacheguard_client::slot::{self, Shards};
+use cacheguard_client::{Connection, Error, Request};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use indicatif::ProgressBar;
+use tokio::sync::mpsc::Receiver;
+
+use super::chunk::Chunk;
+
+/// The server works on one chunk while the next is on its way.
+const CHUNKS_IN_FLIGHT: usize = 3;
+const REQUESTS_A_PIPELINE: usize = 1024;
+/// A shard's ids are gathered up to this size, so all shards together take about 32 MiB.
+const SHARD_BUFFER_BYTES: usize = 1024;
+const SMALLEST_SHARD: u64 = 64;
+const DEFAULT_CAPACITY: u64 = 10_000;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Guard")]
+pub struct Shape {
+    /// Shard the guard by slot, for cache keys that are this text and then the id
+    #[arg(long, value_name = "TEXT")]
+    key_prefix: Option<String>,
+    /// What follows the id in those keys
+    #[arg(long, value_name = "TEXT", requires = "key_prefix")]
+    key_suffix: Option<String>,
+    /// [default: as it is, or bloom]
+    #[arg(long, value_parser = ["bloom", "cuckoo"], ignore_case = true)]
+    kind: Option<String>,
+    /// Room for this many ids before it grows [default: enough for the file]
+    #[arg(long, value_name = "N")]
+    capacity: Option<u64>,
+    /// The share of unknown ids that may pass, such as 0.001 [default: as it is]
+    #[arg(long, value_name = "RATE")]
+    error: Option<f64>,
+    /// The classic Bloom layout, smallest at low error rates
+    #[arg(long)]
+    compact: bool,
+    /// The set never changes: block on replicas and after recoveries too
+    #[arg(long)]
+    keep: bool,
+}
+
+pub struct Rebuild<'a> {
+    connection: Connection,
+    shape: &'a Shape,
+    /// One filter, or one for each slot, in order.
+    shards: Vec<Shard>,
+}
+
+struct Shard {
+    key: Vec<u8>,
+    old_items: u64,
+    old_capacity: u64,
+    token: Option<i64>,
+}
+
+impl<'a> Rebuild<'a> {
+    /// Looks at the guard as it is, and changes nothing.
+    pub async fn plan(
+        connection: Connection,
+        filter: &str,
+        shape: &'a Shape,
+    ) -> anyhow::Result<Self> {
+        let keys: Vec<Vec<u8>> = if shape.key_prefix.is_some() {
+            let shards = Shards::new(filter)?;
+            (0..slot::COUNT).map(|slot| shards.in_slot(slot)).collect()
+        } else {
+            vec![filter.into()]
+        };
+        let mut shards = Vec::new();
+        for keys in keys.chunks(REQUESTS_A_PIPELINE) {
+            let requests = keys.iter().map(|key| Request::keyed("GUARD.INFO", key));
+            let replies = run(&connection, requests.map(Request::repeatable).collect()).await?;
+            for (key, info) in keys.iter().zip(replies) {
+                shards.push(Shard::new(key, &info)?);
+            }
+        }
+        Ok(Self {
+            connection,
+            shape,
+            shards,
+        })
+    }
+
+    pub fn shard_count(&self) -> usize {
+        self.shards.len()
+    }
+
+    pub fn old_items(&self) -> u64 {
+        self.shards.iter().map(|shard| shard.old_items).sum()
+    }
+
+    pub async fn begin(&mut self, expected: Option<u64>) -> anyhow::Result<()> {
+        let count = self.shards.len() as u64;
+        for shards in self.shards.chunks_mut(REQUESTS_A_PIPELINE) {
+            let request = |shard| self.shape.request(shard, count, expected);
+            let requests: Vec<_> = shards.iter().map(request).collect();
+            let outcomes = self.connection.pipeline(&requests).await;
+            for (shard, outcome) in shards.iter_mut().zip(&outcomes) {
+                shard.token = outcome.iter().find_map(|t| from_redis_value_ref(t).ok());
+            }
+            outcomes
+                .into_iter()
+                .try_for_each(|outcome| outcome.map(drop))?;
+        }
+        Ok(())
+    }
+
+    pub async fn load(
+        &self,
+        mut queue: Receiver<Chunk>,
+        progress: &ProgressBar,
+    ) -> anyhow::Result<()> {
+        let mut gathered = vec![Vec::new(); self.shards.len()];
+        let chunks = stream::poll_fn(|context| queue.poll_recv(context));
+        let sends = chunks.map(|chunk| {
+            progress.inc(chunk.count);
+            run(&self.connection, self.distribute(chunk, &mut gathered))
+        });
+        let sent = sends.buffer_unordered(CHUNKS_IN_FLIGHT);
+        sent.try_for_each(async |_| Ok(())).await?;
+        let rest = self.shards.iter().zip(&gathered);
+        let rest = rest.filter(|(_, lines)| !lines.is_empty());
+        run(
+            &self.connection,
+            rest.map(|(s, lines)| s.load(lines)).collect(),
+        )
+        .await?;
+        Ok(())
+    }
+
+    fn distribute(&self, chunk: Chunk, gathered: &mut [Vec<u8>]) -> Vec<Request> {
+        let Some(prefix) = &self.shape.key_prefix else {
+            let adds = chunk.awkward.iter().map(|id| self.shards[0].add(id));
+            return adds.chain([self.shards[0].load(&chunk.lines)]).collect();
+        };
+        let suffix = self.shape.key_suffix.as_deref().unwrap_or_default();
+        let mut key = prefix.clone().into_bytes();
+        let mut slot_of = |id: &[u8]| {
+            key.truncate(prefix.len());
+            key.extend_from_slice(id);
+            key.extend_from_slice(suffix.as_bytes());
+            usize::from(slot::of(&key))
+        };
+        let adds = chunk.awkward.iter();
+        let mut requests: Vec<_> = adds.map(|id| self.shards[slot_of(id)].add(id)).collect();
+        for line in chunk.lines.split_inclusive(|&byte| byte == b'\n') {
+            let slot = slot_of(&line[..line.len() - 1]);
+            gathered[slot].extend_from_slice(line);
+            if gathered[slot].len() >= SHARD_BUFFER_BYTES {
+                requests.push(self.shards[slot].load(&std::mem::take(&mut gathered[slot])));
+            }
+        }
+        requests
+    }
+
+    /// The ids have been counted already, and a shard may rightly have none.
+    pub async fn arm(&self) -> anyhow::Result<()> {
+        let arm = |shard: &Shard| {
+            let request = Request::keyed("GUARD.ARM", &shard.key).arg("TOKEN");
+            let request = request.arg(shard.token).arg("MINITEMS").arg(0);
+            request.arg(self.shape.keep.then_some("KEEP"))
+        };
+        let armed = run(&self.connection, self.shards.iter().map(arm).collect()).await;
+        if armed.is_err() {
+            self.cancel().await;
+        }
+        armed
+            .map(drop)
+            .context("the guard may still be the old one")
+    }
+
+    /// Frees the half-built generations. If the server is out of reach, the next load does.
+    pub async fn cancel(&self) {
+        let cancel = |s: &Shard| Some(Request::keyed("GUARD.CANCEL", &s.key).arg(s.token?));
+        let _ = run(
+            &self.connection,
+            self.shards.iter().filter_map(cancel).collect(),
+        )
+        .await;
+    }
+}
+
+async fn run(connection: &Connection, requests: Vec<Request>) -> Result<Vec<Value>, Error> {
+    let mut replies = Vec::new();
+    for requests in requests.chunks(REQUESTS_A_PIPELINE) {
+        for outcome in connection.pipeline(requests).await {
+            replies.push(outcome?);
+        }
+    }
+    Ok(replies)
+}
+
+impl Shape {
+    fn request(&self, shard: &Shard, shards: u64, expected: Option<u64>) -> Request {
+        let capacity = self.capacity.map(|total| total.div_ceil(shards));
+        let capacity = capacity.or_else(|| shard.capacity_for(expected, shards));
+        Request::keyed("GUARD.REBUILD", &shard.key)
+            .arg(&self.kind)
+            .option("CAPACITY", capacity)
+            .option("ERROR", self.error)
+            .arg(self.compact.then_some("COMPACT"))
+            .repeatable()
+    }
+}
+
+impl Shard {
+    fn new(key: &[u8], info: &Value) -> Result<Self, Error> {
+        let info: Option<HashMap<String, Value>> = from_redis_value_ref(info)?;
+        let field = |name: &str| from_redis_value_ref(info.as_ref()?.get(name)?).ok();
+        Ok(Self {
+            key: key.into(),
+            old_items: field("items").unwrap_or(0),
+            old_capacity: field("capacity").unwrap_or(DEFAULT_CAPACITY),
+            token: None,
+        })
+    }
+
+    /// With room for new rows. `None` leaves it to the server, which is too generous for a shard.
+    fn capacity_for(&self, expected: Option<u64>, shards: u64) -> Option<u64> {
+        if shards == 1 {
+            let wanted = expected.map(|ids| ids + ids / 10);
+            return wanted.filter(|&wanted| wanted > self.old_capacity);
+        }
+        let share = expected.map_or(self.old_items, |ids| ids / shards);
+        // Three standard deviations, since slots fill unevenly.
+        Some((share + share / 10 + 3 * share.isqrt()).max(SMALLEST_SHARD))
+    }
+
+    fn load(&self, lines: &[u8]) -> Request {
+        let request = Request::keyed("GUARD.LOAD", &self.key);
+        request.arg(self.token).arg(lines).repeatable()
+    }
+
+    /// Reaches the new generation as well as the old.
+    fn add(&self, id: &[u8]) -> Request {
+        Request::keyed("GUARD.ADD", &self.key).arg(id).repeatable()
+    }
+}
