@@ -55,9 +55,10 @@ reference: ## Rewrite docs/commands.md from the commands' declarations
 	WRITE_REFERENCE=1 cargo test --locked --package cacheguard --lib reference
 
 bench bench-quick bench-report: module
+bench bench-report: command
 
 bench: ## Run the benchmark [ROWS="names or prefixes"] [REDISBLOOM=library]
-	@$(NEED) redis-server
+	@$(NEED) redis-server mariadb
 	$(SPEED) $(ROWS)
 
 bench-quick: ## Run the main rows at small sizes, in about a minute
@@ -65,7 +66,7 @@ bench-quick: ## Run the main rows at small sizes, in about a minute
 	$(SPEED) --quick $(ROWS)
 
 bench-report: ## Run every row, and rewrite docs/benchmarks.md and docs/speed.svg
-	@$(NEED) redis-server
+	@$(NEED) redis-server mariadb
 	$(SPEED) --report
 
 package: module command ## Build the release tarball

@@ -1,10 +1,13 @@
 //! The benchmark's rows. To add some, write a file with a [`Section`] and list it here.
 
 mod billion;
+mod cli;
 mod commands;
 mod core;
 mod filters;
+mod follow;
 mod jobs;
+mod library;
 mod setups;
 mod sizes;
 mod space;
@@ -39,4 +42,7 @@ pub const SECTIONS: &[Section] = &[
     setups::DURABLE,
     setups::LATENCY,
     tax::SECTION,
+    library::SECTION,
+    cli::SECTION,
+    follow::SECTION,
 ];
