@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::{ServerBuilder, TempDir, tempdir};
+use crate::{Server, ServerBuilder, TempDir, tempdir};
 
 const SOURCE: &str = "preload.c";
 const LIBRARY: &str = "preload.so";
@@ -112,6 +112,14 @@ impl ServerBuilder {
     }
 }
 
+/// A server on which time passes only when the test moves the clock, from noon UTC on 2040-01-02.
+#[track_caller]
+pub fn frozen() -> (Clock, Server) {
+    let clock = Clock::stopped_at("2040-01-02T12:00:00Z");
+    let server = Server::builder().clock(&clock).start();
+    (clock, server)
+}
+
 fn real_micros() -> i64 {
     Timestamp::now().as_microsecond()
 }
@@ -129,7 +137,7 @@ fn compile_library(dir: &TempDir) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Server, eventually};
+    use crate::eventually;
 
     const NOON_MS: i64 = 2_209_032_000_000;
 
