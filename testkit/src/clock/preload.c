@@ -63,3 +63,9 @@ time_t time(time_t *copy) {
     if (copy) *copy = exact.tv_sec;
     return exact.tv_sec;
 }
+
+/* Valkey loads modules with RTLD_DEEPBIND, which would give them the real clock. */
+void *dlopen(const char *path, int flags) {
+    void *(*real_dlopen)(const char *, int) = dlsym(RTLD_NEXT, "dlopen");
+    return real_dlopen(path, flags & ~RTLD_DEEPBIND);
+}
