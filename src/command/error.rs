@@ -74,6 +74,10 @@ pub enum Error {
     #[error("ERR the key already has {MAX_MARKS} write marks")]
     TooManyMarks,
 
+    #[error("ERR owner is empty; give each acquisition a random string")]
+    EmptyOwner,
+    #[error("ERR BOUND can't be used in a script, which has no connection of its own")]
+    BoundInScript,
     #[error("ERR this owner already holds or awaits the lock in another mode or with other keys")]
     OtherAcquisition,
     #[error("TRYAGAIN the lock's key vanished during the wait")]
@@ -85,6 +89,8 @@ pub enum Error {
     NoSequence,
     #[error("RATELIMIT the sequence issues at most {rate} numbers a second (RATE)")]
     TooFast { rate: u64 },
+    #[error("ERR n must be at most {rate}, the sequence's RATE")]
+    AboveRate { rate: u64 },
     #[error("ERR the sequence has run out: numbers end at {LAST_NUMBER}")]
     Exhausted,
     #[error("ERR TZ must be an IANA time zone such as UTC or Asia/Shanghai, not {0}")]
@@ -169,6 +175,7 @@ impl From<Refusal> for Error {
     fn from(refusal: Refusal) -> Self {
         match refusal {
             Refusal::TooFast { rate } => Self::TooFast { rate },
+            Refusal::AboveRate { rate } => Self::AboveRate { rate },
             Refusal::Exhausted => Self::Exhausted,
             Refusal::NoCalendar => Self::NoCalendar,
         }

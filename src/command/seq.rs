@@ -166,7 +166,7 @@ struct Range;
 impl Command for Range {
     const SPEC: Spec = Spec {
         name: "seq.range",
-        summary: "Issues n consecutive numbers of one period. They count against the rate.",
+        summary: "Issues n consecutive numbers of one period. They count against the rate, so n is at most `RATE`.",
         reply: "The first and the last, each as `SEQ.NEXT` gives it.",
         complexity: "O(1)",
         access: Access::Write,

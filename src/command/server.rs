@@ -76,6 +76,7 @@ pub trait Server: Sized {
     fn recover(&self, recovery: Recovery);
 
     fn client(&self) -> ClientId;
+    fn is_in_script(&self) -> bool;
     fn may_park(&self) -> bool;
     fn park(&self, name: &Self::Text);
     /// Whether the answer is out already. If not, the host reports later what became of it.

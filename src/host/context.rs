@@ -217,6 +217,10 @@ impl Server for Context {
         unsafe { api!(RedisModule_GetClientId(self.ctx)) }
     }
 
+    fn is_in_script(&self) -> bool {
+        self.has_flag(raw::REDISMODULE_CTX_FLAGS_LUA)
+    }
+
     fn may_park(&self) -> bool {
         !self.has_flag(
             raw::REDISMODULE_CTX_FLAGS_DENY_BLOCKING

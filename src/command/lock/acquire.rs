@@ -9,7 +9,7 @@ use crate::command::error::{Error, Outcome};
 use crate::command::memory::require_room_for_key;
 use crate::command::node::Call;
 use crate::command::reply::{Reply, send};
-use crate::command::server::{Key, Server, Text};
+use crate::command::server::{Server, Text};
 use crate::command::spec::{Access, Arg, KeyUse, NUMKEYS, Spec};
 use crate::command::waiting::{Request, WAIT};
 use crate::model::lock::{self, MAX_HOLDERS, Mode, Standing};
@@ -23,15 +23,29 @@ const SHARED: Arg = Arg::flag(
 );
 const PERMITS: Arg =
     Arg::integer("n", 1..=MAX_HOLDERS).option("PERMITS", "Holds one of n permits.");
-const BOUND: Arg = Arg::flag("BOUND", "Also releases when this connection closes.");
+const BOUND: Arg = Arg::flag(
+    "BOUND",
+    "Also releases when this connection closes. Not in scripts.",
+);
 const QUARANTINE: Arg = Arg::millis(0).option(
     "QUARANTINE",
     "Answers nil while this node has been a primary for less than this.",
 );
 
-fn parse_claim<'a, T: Text>(mut args: Args<'a, T>, group: u64) -> Outcome<(Claim, Options<'a, T>)> {
+fn parse_claim<'a, T: Text>(
+    server: &impl Server,
+    mut args: Args<'a, T>,
+    group: u64,
+) -> Outcome<(Claim, Options<'a, T>)> {
     let (owner, ttl_ms) = (Name::from_slice(args.bytes(&OWNER)?), args.integer(&TTL)?);
     let options = args.options()?;
+    // Every caller whose variable was unset would pass as the same owner.
+    if owner.is_empty() {
+        return Err(Error::EmptyOwner);
+    }
+    if options.has(&BOUND) && server.is_in_script() {
+        return Err(Error::BoundInScript);
+    }
     let alone = if options.has(&SHARED) {
         Mode::Shared
     } else {
@@ -70,7 +84,7 @@ impl Command for Acquire {
     fn run<S: Server>(call: &mut Call<S>, mut args: Args<S::Text>) -> Outcome {
         let server = call.server;
         let name = args.next(&KEY)?;
-        let (claim, options) = parse_claim(args, 0)?;
+        let (claim, options) = parse_claim(server, args, 0)?;
         let wait_ms = options.integer(&WAIT)?.unwrap_or(0);
         if options
             .integer(&QUARANTINE)?
@@ -89,9 +103,7 @@ impl Command for Acquire {
             }
             Standing::Held(token) => (token, true),
             Standing::Free => {
-                if !key.exists() {
-                    require_room_for_key(server)?;
-                }
+                require_room_for_key(server)?;
                 (call.new_token(), false)
             }
         };
@@ -151,7 +163,7 @@ impl Command for MAcquire {
         names.sort_unstable_by_key(|&name| name.bytes());
         names.dedup_by_key(|&mut name| name.bytes());
         let group = lock::group_of(&names.iter().map(|name| name.bytes()).collect::<Vec<_>>());
-        let (claim, _) = parse_claim(args, group)?;
+        let (claim, _) = parse_claim(server, args, group)?;
 
         let (mut held, mut all_free) = (Vec::new(), true);
         for name in &names {

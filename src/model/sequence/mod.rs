@@ -39,6 +39,7 @@ pub struct Progress {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Refusal {
     TooFast { rate: u64 },
+    AboveRate { rate: u64 },
     Exhausted,
     NoCalendar,
 }
@@ -91,6 +92,9 @@ impl Sequence {
         }
         if let Some(pace) = &mut progress.pace {
             let rate = pace.rate();
+            if count > rate {
+                return Err(Refusal::AboveRate { rate });
+            }
             *pace = pace
                 .after_issuing(count, now)
                 .ok_or(Refusal::TooFast { rate })?;

@@ -51,7 +51,9 @@ impl Pace {
         let reach = present.saturating_add(self.rate);
         if self.spent > reach {
             // The clock stepped back. Waiting for it would stop the sequence for that long.
-            let step = self.spent - reach.saturating_sub(count);
+            // It leaves room for a burst, but a tiny step earns only a tiny one.
+            let excess = self.spent - reach;
+            let step = excess + excess.min(self.rate).max(count);
             self.spent -= step;
             self.skipped = self.skipped.saturating_sub(step);
         }
