@@ -1,6 +1,6 @@
 //! A primary, its replica and its files, which must always hold the same data.
 
-use crate::{Client, Server, ServerBuilder};
+use crate::{Client, Server, ServerBuilder, eventually};
 
 /// A primary that writes an AOF, and a replica of it.
 #[derive(Debug)]
@@ -46,7 +46,8 @@ impl Trio {
         self.primary
             .assert_agrees("the AOF", || self.reloaded("--appendonly yes"));
         self.primary.assert_agrees("the RDB", || {
-            self.client().ok("SAVE");
+            // The child that synced the replica may not have been reaped yet.
+            eventually("SAVE is accepted", || self.client().call("SAVE") == "OK");
             self.reloaded("--appendonly no")
         });
     }
