@@ -56,6 +56,8 @@ pub trait Server: Sized {
     /// Only one key may be open at a time.
     fn read<'a>(&'a self, name: &'a Self::Text) -> Self::Key<'a>;
     fn write<'a>(&'a self, name: &'a Self::Text) -> Self::Key<'a>;
+    /// Opens several keys at once to look at their entries, overlapping the cache misses.
+    fn inspect<'a>(&'a self, names: &[&'a Self::Text]) -> impl Deref<Target = [Self::Key<'a>]>;
     fn text(&self, bytes: &[u8]) -> impl Deref<Target = Self::Text> + use<Self>;
     fn db(&self) -> Db;
     fn select(&self, db: Db);

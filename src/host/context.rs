@@ -11,7 +11,7 @@ use redis_module::raw::{self, RedisModuleCtx};
 
 use super::key::OpenKey;
 use super::text::{OwnedText, ServerText};
-use super::{OK, alarm, epoch, events, info, parked, resident};
+use super::{OK, alarm, audience, epoch, events, info, parked, resident};
 use crate::command::change::{APPLY, Event};
 use crate::command::error::Error;
 use crate::command::reply::{Answer, Reply};
@@ -46,6 +46,7 @@ pub struct Context {
     now: Cell<Micros>,
     /// How many replies or array elements the client still expects.
     owed: Cell<usize>,
+    is_command: bool,
     pub(super) has_open_key: Cell<bool>,
 }
 
@@ -58,8 +59,15 @@ impl Context {
             ctx,
             now: Cell::new(0),
             owed: Cell::new(1),
+            is_command: false,
             has_open_key: Cell::new(false),
         }
+    }
+
+    #[inline]
+    pub fn of_command(self) -> Self {
+        let is_command = true;
+        Self { is_command, ..self }
     }
 
     pub fn raw(&self) -> *mut RedisModuleCtx {
@@ -99,6 +107,10 @@ impl Server for Context {
     #[inline]
     fn write<'a>(&'a self, name: &'a ServerText) -> OpenKey<'a> {
         OpenKey::new(self, name, raw::REDISMODULE_READ | raw::REDISMODULE_WRITE)
+    }
+
+    fn inspect<'a>(&'a self, names: &[&'a ServerText]) -> impl Deref<Target = [OpenKey<'a>]> {
+        OpenKey::open_all(self, names)
     }
 
     fn text(&self, bytes: &[u8]) -> impl Deref<Target = ServerText> + use<> {
@@ -145,6 +157,10 @@ impl Server for Context {
     }
 
     fn replicate(&self, name: &ServerText, change: &[u8], body: Option<&ServerText>) {
+        if self.is_command && audience::is_absent() {
+            // This goes nowhere, but counts the change towards the next snapshot.
+            return self.replicate_verbatim();
+        }
         let (format, body) = body.map_or((c"sb", ptr::null_mut()), |body| (c"sbs", body.raw()));
         // SAFETY: the context is valid, and the arguments match the format.
         unsafe {
@@ -245,8 +261,7 @@ impl Server for Context {
     #[inline]
     fn now_us(&self) -> Micros {
         if self.now.get() == 0 {
-            let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-            self.now.set(since_epoch.as_micros() as Micros);
+            self.now.set(read_clock());
         }
         self.now.get()
     }
@@ -295,18 +310,21 @@ impl Server for Context {
 
     #[inline(always)]
     fn prefetch<T>(place: &T) {
-        let address = ptr::from_ref(place);
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: a prefetch has no effect but on the cache, and every x86-64 has it.
-        unsafe {
-            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
-        }
-        #[cfg(target_arch = "aarch64")]
-        // SAFETY: a prefetch has no effect but on the cache, and every arm64 has it.
-        unsafe {
-            std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
-        }
+        super::prefetch::prefetch(ptr::from_ref(place));
     }
+}
+
+/// The server's reading for the running command, where it offers it.
+#[inline]
+fn read_clock() -> Micros {
+    if has_api!(RedisModule_CachedMicroseconds) {
+        // SAFETY: the function exists, and takes nothing.
+        return unsafe { api!(RedisModule_CachedMicroseconds()) } as Micros;
+    }
+    SystemTime::UNIX_EPOCH
+        .elapsed()
+        .unwrap_or_default()
+        .as_micros() as Micros
 }
 
 /// Our own words have no NUL, and users' words are escaped before they get here.

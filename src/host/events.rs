@@ -11,10 +11,12 @@ use redis_module::raw::{
 
 use super::boundary::{self, Locked};
 use super::context::Context;
-use super::{OK, alarm, check, clean_stop, epoch, resident};
+use super::{OK, alarm, audience, check, clean_stop, epoch, resident};
 use crate::command::node::Call;
 
-const EVENTS: [u64; 8] = [
+const EVENTS: [u64; 10] = [
+    raw::REDISMODULE_EVENT_FORK_CHILD,
+    raw::REDISMODULE_EVENT_CONFIG,
     raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED,
     raw::REDISMODULE_EVENT_PERSISTENCE,
     raw::REDISMODULE_EVENT_FLUSHDB,
@@ -62,6 +64,14 @@ unsafe extern "C" fn happened(
     subevent: u64,
     data: *mut c_void,
 ) {
+    if !matches!(
+        event.id,
+        raw::REDISMODULE_EVENT_CRON_LOOP
+            | raw::REDISMODULE_EVENT_CLIENT_CHANGE
+            | raw::REDISMODULE_EVENT_FLUSHDB
+    ) {
+        audience::expect();
+    }
     let handle = |call: &mut Call<Context>| match (event.id, subevent) {
         (raw::REDISMODULE_EVENT_CRON_LOOP, _) => cron(call),
         (
@@ -106,6 +116,7 @@ fn cron(call: &mut Call<Context>) {
     change_role(call, is_primary(call.server));
     alarm::tick(call);
     call.give_back_memory();
+    audience::survey(call.server);
 }
 
 fn loaded(call: &mut Call<Context>) {

@@ -41,6 +41,26 @@ impl<'a> OpenKey<'a> {
         }
     }
 
+    /// Shared access alone is sound for these, since two of them may be the same key.
+    pub fn open_all(server: &'a Context, names: &[&'a ServerText]) -> Vec<Self> {
+        let open = |(index, &name)| {
+            if index > 0 {
+                server.has_open_key.set(false);
+            }
+            let key = server.write(name);
+            if key.key_type() == STRING {
+                // The first access may move the string, which must precede a second handle to it.
+                key.plain_string();
+            }
+            key
+        };
+        let keys: Vec<_> = names.iter().enumerate().map(open).collect();
+        for packed in keys.iter().filter_map(|key| key.value(Kind::Entry)) {
+            Packed::prefetch(packed);
+        }
+        keys
+    }
+
     #[inline]
     fn key_type(&self) -> c_int {
         // SAFETY: the handle is open or null.

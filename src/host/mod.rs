@@ -21,6 +21,7 @@ macro_rules! has_api {
 mod alarm;
 #[cfg(not(test))]
 mod allocator;
+mod audience;
 mod boundary;
 mod clean_stop;
 mod config;
@@ -31,6 +32,7 @@ mod eviction;
 mod info;
 mod key;
 mod parked;
+mod prefetch;
 mod register;
 mod reminder;
 mod resident;

@@ -5,6 +5,7 @@ use std::ffi::c_void;
 use std::{ptr, thread};
 
 use super::epoch::{self, Epoch};
+use super::prefetch::prefetch;
 use super::reminder::Reminder;
 use crate::model::codec::{Reader, Writer};
 use crate::model::entry::Entry;
@@ -127,8 +128,17 @@ impl Packed {
     /// `raw` came from `into_raw`, and is not freed during `'a`.
     #[inline]
     pub unsafe fn borrow<'a>(raw: *mut c_void) -> (Entry, &'a [u8]) {
+        Self::prefetch(raw);
         // SAFETY: the caller's promise.
         Self::unpack(unsafe { &*Self::widen(raw) })
+    }
+
+    /// Asks for the state and the start of the value together.
+    #[inline]
+    pub fn prefetch(raw: *mut c_void) {
+        for offset in [0, 64] {
+            prefetch(raw.wrapping_byte_add(offset));
+        }
     }
 
     /// # Safety

@@ -3,8 +3,6 @@
 
 use std::ops::RangeInclusive;
 
-use smallvec::SmallVec;
-
 /// Stored bytes that this release cannot have written.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Damaged;
@@ -14,19 +12,40 @@ pub fn require(holds: bool) -> Result<(), Damaged> {
     if holds { Ok(()) } else { Err(Damaged) }
 }
 
-#[derive(Default)]
-pub struct Writer(SmallVec<[u8; 128]>);
+const INLINE_BYTES: usize = 128;
+
+/// Nearly all that it writes is short, and is written once a command, so it starts on the stack.
+pub struct Writer {
+    inline: [u8; INLINE_BYTES],
+    len: usize,
+    /// All the bytes, once there are more than fit inline.
+    spilled: Vec<u8>,
+}
+
+impl Default for Writer {
+    #[inline]
+    fn default() -> Self {
+        Self {
+            inline: [0; INLINE_BYTES],
+            len: 0,
+            spilled: Vec::new(),
+        }
+    }
+}
 
 impl Writer {
+    #[inline]
     pub fn byte(&mut self, byte: u8) {
-        self.0.push(byte);
+        self.raw(&[byte]);
     }
 
+    #[inline]
     pub fn flag(&mut self, flag: bool) {
         self.byte(flag.into());
     }
 
     /// For counts and other numbers that are usually small.
+    #[inline]
     pub fn number(&mut self, mut number: u64) {
         while number >= 0x80 {
             self.byte(number as u8 | 0x80);
@@ -36,6 +55,7 @@ impl Writer {
     }
 
     /// For times, tokens and hashes, which are always large.
+    #[inline]
     pub fn word(&mut self, word: u64) {
         self.raw(&word.to_le_bytes());
     }
@@ -52,12 +72,25 @@ impl Writer {
         }
     }
 
+    #[inline]
     pub fn raw(&mut self, bytes: &[u8]) {
-        self.0.extend_from_slice(bytes);
+        match self.inline.get_mut(self.len..self.len + bytes.len()) {
+            Some(room) => room.copy_from_slice(bytes),
+            None => self.spill(bytes),
+        }
+        self.len += bytes.len();
+    }
+
+    #[cold]
+    fn spill(&mut self, bytes: &[u8]) {
+        if let Some(so_far) = self.inline.get(..self.len) {
+            self.spilled.extend_from_slice(so_far);
+        }
+        self.spilled.extend_from_slice(bytes);
     }
 
     pub fn bytes(&self) -> &[u8] {
-        &self.0
+        self.inline.get(..self.len).unwrap_or(&self.spilled)
     }
 }
 
@@ -68,14 +101,17 @@ impl<'a> Reader<'a> {
         Self(bytes)
     }
 
+    #[inline]
     pub fn byte(&mut self) -> Result<u8, Damaged> {
         self.array().map(|[byte]| byte)
     }
 
+    #[inline]
     pub fn flag(&mut self) -> Result<bool, Damaged> {
         Ok(self.number(0..=1)? == 1)
     }
 
+    #[inline]
     pub fn number(&mut self, valid: RangeInclusive<u64>) -> Result<u64, Damaged> {
         let mut number = 0;
         for shift in (0..64).step_by(7) {
@@ -88,6 +124,7 @@ impl<'a> Reader<'a> {
         Err(Damaged)
     }
 
+    #[inline]
     pub fn word(&mut self, valid: RangeInclusive<u64>) -> Result<u64, Damaged> {
         let word = u64::from_le_bytes(self.array()?);
         require(valid.contains(&word)).map(|()| word)
@@ -114,6 +151,7 @@ impl<'a> Reader<'a> {
         self.flag()?.then(|| decode(self)).transpose()
     }
 
+    #[inline]
     pub fn array<const N: usize>(&mut self) -> Result<[u8; N], Damaged> {
         let (array, rest) = self.0.split_first_chunk().ok_or(Damaged)?;
         self.0 = rest;

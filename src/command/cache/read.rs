@@ -146,23 +146,11 @@ impl Command for MLockGet {
         let options = args.options()?;
         let reader = parse_reader(&options)?;
         let verdicts = match options.block(&GUARD_EACH) {
-            Some(mut values) => {
-                let filter = values.next(&READ_FILTER)?;
-                let items = values.rest().iter();
-                items
-                    .map(|item| call.check_guard(filter, item.bytes()))
-                    .collect::<Outcome<_>>()?
-            }
+            Some(values) => call.check_guard_each(values.rest()[0], &values.rest()[1..])?,
             None => vec![Verdict::Pass; names.len()],
         };
-        // An error must come before the first lease is granted.
-        for (name, verdict) in names.iter().zip(&verdicts) {
-            if server.write(name).cached()?.is_none() && *verdict != Verdict::Blocked {
-                require_room_for_key(server)?;
-            }
-        }
-        server.reply(Reply::Array(names.len()));
-        for (name, verdict) in names.iter().zip(verdicts) {
+        let answered = answer_leading_hits(call, &reader, names, &verdicts)?;
+        for (name, verdict) in names.iter().zip(verdicts).skip(answered) {
             if let Some(blocker) =
                 reader.attempt(call, name, verdict, Asker::Batch, |read| read.send(server))?
             {
@@ -171,6 +159,35 @@ impl Command for MLockGet {
         }
         Ok(())
     }
+}
+
+/// Finds any error before a lease is granted, opens the reply, and answers for as long as the
+/// keys are plain hits. Returns how many it answered.
+fn answer_leading_hits<S: Server>(
+    call: &mut Call<S>,
+    reader: &Reader,
+    names: &[&S::Text],
+    verdicts: &[Verdict],
+) -> Outcome<usize> {
+    let (server, now) = (call.server, call.now());
+    let keys = server.inspect(names);
+    let (mut hits, mut adds_a_key) = (Vec::with_capacity(names.len()), false);
+    for (index, (key, verdict)) in keys.iter().zip(verdicts).enumerate() {
+        match key.cached()? {
+            Some(cached) if hits.len() == index => hits.extend(reader.plain_hit(&cached, now)),
+            Some(_) => {}
+            None => adds_a_key |= *verdict != Verdict::Blocked,
+        }
+    }
+    if adds_a_key {
+        require_room_for_key(server)?;
+    }
+    server.reply(Reply::Array(names.len()));
+    for hit in &hits {
+        call.node.stats.count_read(hit.status);
+        hit.send(server);
+    }
+    Ok(hits.len())
 }
 
 pub struct Get;

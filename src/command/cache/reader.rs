@@ -42,7 +42,7 @@ pub enum Asker {
     Waiter(ClientId),
 }
 
-pub fn hit(value: &[u8], until: Millis, now: Millis) -> Read<&[u8]> {
+fn hit(value: &[u8], until: Millis, now: Millis) -> Read<&[u8]> {
     Read {
         status: Status::Hit,
         value: Some(value),
@@ -63,6 +63,17 @@ fn with_value(status: Status, value: &[u8], number: u64) -> Read<&[u8]> {
 }
 
 impl Reader {
+    /// The read, if it is a hit that changes nothing.
+    #[inline]
+    pub fn plain_hit<'a>(&self, cached: &Cached<'a>, now: Millis) -> Option<Read<&'a [u8]>> {
+        match cached.entry.decide(&self.wish, false, || true, now) {
+            Decision::Hit { until } if !cached.entry.wants_touch(now) => {
+                Some(hit(cached.value, until, now))
+            }
+            _ => None,
+        }
+    }
+
     /// Hands the read to `deliver`, unless the reader would have to wait.
     pub fn attempt<S: Server>(
         &self,

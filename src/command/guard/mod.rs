@@ -13,7 +13,7 @@ use super::change::{Change, Event, Op};
 use super::error::{Error, Outcome};
 use super::memory::FilterMemory;
 use super::node::Call;
-use super::server::{Key, Server};
+use super::server::{Key, Server, Text};
 use super::spec::{Arg, KeyUse};
 use crate::model::filter::{Filter, Layout, Plan};
 use crate::model::guard::{Guard, GuardChange, Verdict};
@@ -53,6 +53,32 @@ impl<S: Server> Call<'_, S> {
         Ok(guard.map_or(Verdict::Unguarded, |guard| {
             guard.check(item, self.node.is_primary)
         }))
+    }
+
+    pub(super) fn check_guard_each(
+        &self,
+        filter: &S::Text,
+        items: &[&S::Text],
+    ) -> Outcome<Vec<Verdict>> {
+        let mut key = self.server.read(filter);
+        let Some(guard) = key
+            .get::<Guard>()?
+            .filter(|guard| guard.state().blocks(self.node.is_primary))
+        else {
+            return Ok(vec![Verdict::Unguarded; items.len()]);
+        };
+        let mut verdicts = Vec::with_capacity(items.len());
+        guard.filter.contains_each::<FilterMemory<S>>(
+            items.iter().map(|item| item.bytes()),
+            |found| {
+                verdicts.push(if found {
+                    Verdict::Pass
+                } else {
+                    Verdict::Blocked
+                });
+            },
+        );
+        Ok(verdicts)
     }
 
     fn new_filter(&self, plan: Plan) -> Outcome<Filter> {

@@ -38,7 +38,7 @@ impl Claim {
         is_retry: bool,
     ) -> Outcome {
         let hold = Hold {
-            owner: self.owner.clone(),
+            owner: Name::from_slice(&self.owner),
             token,
             until: call.now() + self.ttl_ms,
             group: self.group,

@@ -10,6 +10,7 @@ use crate::command::reply::{Reply, send, send_map};
 use crate::command::server::{Key, Server};
 use crate::command::spec::{Access, Arg, KeyUse, Spec};
 use crate::model::lock::{Hold, Lock, Mode, Step};
+use crate::model::place::Name;
 use crate::model::token::Token;
 
 const READ_KEY: Arg = Arg::key("key", KeyUse::Read);
@@ -43,7 +44,7 @@ impl<S: Server> Call<'_, S> {
     ) -> Outcome<bool> {
         self.change_hold(name, owner, Event::LockRelease, |_, hold| {
             only.is_none_or(|token| token == hold.token)
-                .then(|| Step::Release(hold.owner.clone()))
+                .then(|| Step::Release(Name::from_slice(owner)))
         })
     }
 }

@@ -119,7 +119,7 @@ unsafe extern "C" fn run<C: Command>(
     // name, for this call. A `&ServerText` is such a string's pointer.
     let (server, args) = unsafe {
         (
-            Context::new(ctx),
+            Context::new(ctx).of_command(),
             slice::from_raw_parts(argv.add(1).cast::<&ServerText>(), argc as usize - 1),
         )
     };
