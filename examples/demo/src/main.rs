@@ -1,0 +1,55 @@
+//! Four bad moments for a database, each played with plain cache-aside and with cacheguard.
+//!
+//! `app.rs` is the part that an application would write.
+
+mod app;
+mod crowd;
+mod database;
+mod keys;
+mod report;
+mod scenes;
+
+use std::env;
+use std::path::Path;
+use std::process::ExitCode;
+
+use testkit::Server;
+
+const GENERATED_KEYS: usize = 100_000;
+const BAD_INPUT: u8 = 2;
+
+fn main() -> ExitCode {
+    match table_keys() {
+        Ok(keys) => play(&keys),
+        Err(message) => {
+            eprintln!("demo: {message}");
+            ExitCode::from(BAD_INPUT)
+        }
+    }
+}
+
+fn table_keys() -> Result<Vec<String>, String> {
+    let args: Vec<_> = env::args_os().skip(1).collect();
+    match args.as_slice() {
+        [] => Ok(keys::numbered(GENERATED_KEYS)),
+        [file] => keys::read(Path::new(file))
+            .map_err(|problem| format!("KEYS file {}: {problem}", file.display())),
+        _ => Err("takes at most one argument: a file with one key a line".into()),
+    }
+}
+
+fn play(keys: &[String]) -> ExitCode {
+    let (count, first, last) = (keys.len(), &keys[0], &keys[keys.len() - 1]);
+    println!("Keys in the table: {count}, from {first:?} to {last:?}.");
+    println!(
+        "SQLite plays the database: {} connections, and a stated delay added to each query.",
+        database::CONNECTIONS
+    );
+    let server = Server::start();
+    let kept = scenes::ALL.map(|scene| scene(&server, keys).print());
+    if kept.contains(&false) {
+        eprintln!("\ndemo: cacheguard broke a promise.");
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}
