@@ -30,7 +30,7 @@ run: module ## Start a server with the module on loopback [PORT=6379]
 
 demo: module ## Show plain cache-aside beside cacheguard [KEYS=file]
 	@$(NEED) redis-server
-	cargo run --locked --release --package demo -- $(if $(KEYS),"$(KEYS)")
+	cargo run --locked --release --package demo -- $${KEYS:+"$$KEYS"}
 
 test-tools:
 	@$(NEED) compiler libclang redis-server postgresql mariadb words openssl setsid script
