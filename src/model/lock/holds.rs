@@ -110,7 +110,8 @@ impl Holds {
         match self {
             Self::Lone(hold) => hold.as_ref().map_or(0, spilled),
             Self::Crowd(crowd) => {
-                let slots = size_of::<(Name, Hold)>() + size_of::<(Millis, Name)>();
+                // A B-tree's nodes are about two thirds full.
+                let slots = (size_of::<(Name, Hold)>() + size_of::<(Millis, Name)>()) * 3 / 2;
                 let holds = crowd.by_owner.values();
                 holds.map(|hold| slots + 3 * spilled(hold)).sum()
             }
