@@ -32,7 +32,7 @@ impl Blocked {
 
 /// Visits the word and the bit of each probe, and tells whether `visit` always gave 1 in its
 /// lowest bit. It branches only between marks: a branch on each bit would be mispredicted.
-#[inline]
+#[inline(always)]
 fn all_probes(mut mark: u64, mut probes: u32, mut visit: impl FnMut(usize, u32) -> u64) -> bool {
     loop {
         let mut all = 1;
@@ -95,7 +95,7 @@ impl Layer for Blocked {
         M::prefetch(&self.blocks[self.block_of(digest)]);
     }
 
-    #[inline]
+    #[inline(always)]
     fn contains(&self, digest: Digest) -> bool {
         let Block(words) = &self.blocks[self.block_of(digest)];
         all_probes(digest.mark, self.probes, |word, bit| {

@@ -2,9 +2,10 @@
 //! Each allowance is a share of what the earlier ones left, so their sum stays below `ERROR`.
 
 use siphasher::sip128::SipHasher13;
+use smallvec::SmallVec;
 
 use super::cuckoo::Cuckoo;
-use super::digest::{Digest, Lookahead};
+use super::digest::Digest;
 use super::layer::{Layer, MAX_COUNT, Shape};
 use super::{Added, Memory, NoRoom, Plan};
 use crate::model::codec::{Damaged, Reader, Writer, require};
@@ -20,6 +21,11 @@ const RESERVED_SHARE: f64 = 0.8;
 
 /// The share of the remaining error for any other layer.
 const GROWTH_SHARE: f64 = 0.15;
+
+/// A batch is worked on this many items at a time.
+const GROUP: usize = 128;
+
+type Group = SmallVec<[Digest; GROUP]>;
 
 fn allowance(plan: Plan, layer: usize) -> f64 {
     let share = |layer| match layer {
@@ -95,28 +101,52 @@ impl<L: Layer> Chain<L> {
         self.fills.push(fill);
     }
 
+    /// Hashes the next items of a batch and starts to fetch their places. False at its end.
+    ///
+    /// The fetches have a loop of their own: only close together do their TLB misses overlap.
+    #[inline]
+    fn next_group<'a, M: Memory>(
+        &self,
+        items: &mut impl Iterator<Item = &'a [u8]>,
+        group: &mut Group,
+    ) -> bool {
+        group.clear();
+        group.extend(items.take(GROUP).map(|item| Digest::of(item, &self.hasher)));
+        for layer in self.layers.iter().rev() {
+            group.iter().for_each(|&digest| layer.prefetch::<M>(digest));
+        }
+        !group.is_empty()
+    }
+
     pub fn add<'a, M: Memory>(
         &mut self,
-        items: impl Iterator<Item = &'a [u8]>,
+        mut items: impl Iterator<Item = &'a [u8]>,
         memory: &mut M,
     ) -> Added {
-        let mut added = Added::default();
-        let mut batch = Lookahead::new(items, self.hasher);
-        while let Some(digest) = batch.next(|ahead| self.prefetch::<M>(ahead)) {
-            let holder = self.newest_holder(digest);
-            let stored = match holder {
-                Some(layer) => self.repeat(layer, digest, memory),
-                None => self.insert(digest, memory),
-            };
-            if stored.is_err() {
-                added.refused = true;
-                break;
-            }
-            added.taken += 1;
-            added.new += u64::from(holder.is_none());
+        let (mut added, mut group) = (Added::default(), Group::new());
+        while !added.refused && self.next_group::<M>(&mut items, &mut group) {
+            added.refused = self.add_group(&group, &mut added, memory).is_err();
         }
         added.changed = added.new > 0 || (L::COUNTS_REPEATS && added.taken > 0);
         added
+    }
+
+    fn add_group(
+        &mut self,
+        group: &[Digest],
+        added: &mut Added,
+        memory: &mut impl Memory,
+    ) -> Result<(), NoRoom> {
+        for &digest in group {
+            if let Some(layer) = self.newest_holder(digest) {
+                self.repeat(layer, digest, memory)?;
+            } else {
+                self.insert(digest, memory)?;
+                added.new += 1;
+            }
+            added.taken += 1;
+        }
+        Ok(())
     }
 
     #[inline]
@@ -134,7 +164,7 @@ impl<L: Layer> Chain<L> {
     }
 
     /// Older layers are tried too, so that the room deletes leave is used before growing.
-    #[inline]
+    #[inline(always)]
     fn insert(&mut self, digest: Digest, memory: &mut impl Memory) -> Result<(), NoRoom> {
         loop {
             for (layer, fill) in self.layers.iter_mut().zip(&mut self.fills).rev() {
@@ -147,16 +177,14 @@ impl<L: Layer> Chain<L> {
         }
     }
 
-    #[inline]
-    fn prefetch<M: Memory>(&self, digest: Digest) {
-        for layer in &self.layers {
-            layer.prefetch::<M>(digest);
-        }
-    }
-
-    #[inline]
+    #[inline(always)]
     fn newest_holder(&self, digest: Digest) -> Option<usize> {
-        self.layers.iter().rposition(|layer| layer.contains(digest))
+        for (index, layer) in self.layers.iter().enumerate().rev() {
+            if layer.contains(digest) {
+                return Some(index);
+            }
+        }
+        None
     }
 
     pub fn contains(&self, item: &[u8]) -> bool {
@@ -165,12 +193,19 @@ impl<L: Layer> Chain<L> {
 
     pub fn contains_each<'a, M: Memory>(
         &self,
-        items: impl Iterator<Item = &'a [u8]>,
+        mut items: impl Iterator<Item = &'a [u8]>,
         mut answer: impl FnMut(bool),
     ) {
-        let mut batch = Lookahead::new(items, self.hasher);
-        while let Some(digest) = batch.next(|ahead| self.prefetch::<M>(ahead)) {
-            answer(self.newest_holder(digest).is_some());
+        let mut group = Group::new();
+        while self.next_group::<M>(&mut items, &mut group) {
+            // Answering branches on the result, so it waits until the tests are done.
+            let mut found = [false; GROUP];
+            for layer in self.layers.iter().rev() {
+                for (found, &digest) in found.iter_mut().zip(&group) {
+                    *found = *found || layer.contains(digest);
+                }
+            }
+            found[..group.len()].iter().for_each(|&found| answer(found));
         }
     }
 
@@ -252,17 +287,24 @@ impl<L: Layer> Chain<L> {
 
 impl Chain<Cuckoo> {
     /// Deletes from the newest layer that matches. No other choice is safe: see [`Cuckoo`].
-    pub fn remove<'a, M: Memory>(&mut self, items: impl Iterator<Item = &'a [u8]>) -> u64 {
-        let mut removed = 0;
-        let mut batch = Lookahead::new(items, self.hasher);
-        while let Some(digest) = batch.next(|ahead| self.prefetch::<M>(ahead)) {
-            if let Some(layer) = self.newest_holder(digest) {
-                let freed_slot = self.layers[layer].remove(digest);
-                let fill = &mut self.fills[layer];
-                fill.items = fill.items.saturating_sub(freed_slot.into());
-                removed += 1;
-            }
+    pub fn remove<'a, M: Memory>(&mut self, mut items: impl Iterator<Item = &'a [u8]>) -> u64 {
+        let (mut removed, mut group) = (0, Group::new());
+        while self.next_group::<M>(&mut items, &mut group) {
+            removed += group
+                .iter()
+                .filter(|&&digest| self.remove_one(digest))
+                .count() as u64;
         }
         removed
+    }
+
+    fn remove_one(&mut self, digest: Digest) -> bool {
+        let Some(layer) = self.newest_holder(digest) else {
+            return false;
+        };
+        let freed_slot = self.layers[layer].remove(digest);
+        let fill = &mut self.fills[layer];
+        fill.items = fill.items.saturating_sub(freed_slot.into());
+        true
     }
 }

@@ -1,11 +1,9 @@
-//! Hashing an item once, and hashing a batch ahead of its use.
-
-use std::iter::Fuse;
+//! Hashing an item once.
 
 use siphasher::sip128::SipHasher13;
 
 /// An item's keyed hash, from which every layer derives all it needs.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct Digest {
     /// Chooses the block or bucket.
     pub place: u64,
@@ -34,44 +32,4 @@ pub fn remix(bits: u64) -> u64 {
     let bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     let bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
     bits ^ (bits >> 31)
-}
-
-/// Hashing this many items takes about as long as a miss of both the TLB and the cache.
-const AHEAD: usize = 32;
-
-/// Yields the digests of a batch in order, each some time after it was announced.
-pub struct Lookahead<I> {
-    items: Fuse<I>,
-    hasher: SipHasher13,
-    ring: [Digest; AHEAD],
-    hashed: usize,
-    yielded: usize,
-}
-
-impl<'a, I: Iterator<Item = &'a [u8]>> Lookahead<I> {
-    pub fn new(items: I, hasher: SipHasher13) -> Self {
-        Self {
-            items: items.fuse(),
-            hasher,
-            ring: [Digest::default(); AHEAD],
-            hashed: 0,
-            yielded: 0,
-        }
-    }
-
-    #[inline]
-    pub fn next(&mut self, announce: impl Fn(Digest)) -> Option<Digest> {
-        while self.hashed - self.yielded < AHEAD
-            && let Some(item) = self.items.next()
-        {
-            let digest = Digest::of(item, &self.hasher);
-            announce(digest);
-            self.ring[self.hashed % AHEAD] = digest;
-            self.hashed += 1;
-        }
-        (self.yielded < self.hashed).then(|| {
-            self.yielded += 1;
-            self.ring[(self.yielded - 1) % AHEAD]
-        })
-    }
 }
