@@ -64,6 +64,12 @@ pub trait Server: Sized {
 
     fn reply(&self, reply: Reply);
 
+    /// Opens an array of `len` ones and zeros, and gives the function that sends each.
+    fn reply_bits(&self, len: usize) -> impl Fn(bool) {
+        self.reply(Reply::Array(len));
+        |bit| self.reply(bit.into())
+    }
+
     /// Sends one `CACHEGUARD.APPLY` to replicas and the AOF.
     fn replicate(&self, name: &Self::Text, change: &[u8], body: Option<&Self::Text>);
     fn replicate_command(&self, command: &str, args: &[&Self::Text]);

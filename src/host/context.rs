@@ -24,6 +24,9 @@ use crate::model::time::{Micros, Millis};
 /// The id of the client that replays the AOF.
 const AOF_CLIENT: ClientId = ClientId::MAX;
 
+/// Enough answers to repay asking for the client's protocol.
+const MANY_BITS: usize = 16;
+
 type MustObey = unsafe extern "C" fn(*mut RedisModuleCtx) -> c_int;
 
 /// Only this tells Valkey's slot import from an ordinary client.
@@ -154,6 +157,23 @@ impl Server for Context {
                 Reply::Map(len) => api!(RedisModule_ReplyWithMap(self.ctx, len as c_long)),
             }
         };
+    }
+
+    /// In RESP2 a boolean is the same `:1` or `:0`, and the server sends it without a branch that
+    /// a filter's answers would keep mispredicting.
+    #[inline]
+    fn reply_bits(&self, len: usize) -> impl Fn(bool) {
+        self.reply(Reply::Array(len));
+        let as_booleans = len >= MANY_BITS && !self.has_flag(raw::REDISMODULE_CTX_FLAGS_RESP3);
+        move |bit| {
+            if as_booleans {
+                self.owed.set(self.owed.get().saturating_sub(1));
+                // SAFETY: the context is valid.
+                unsafe { api!(RedisModule_ReplyWithBool(self.ctx, bit.into())) };
+            } else {
+                self.reply(bit.into());
+            }
+        }
     }
 
     fn replicate(&self, name: &ServerText, change: &[u8], body: Option<&ServerText>) {

@@ -124,9 +124,11 @@ fn resp3_gets_a_map_and_the_same_answers() {
     assert!(matches!(resp2.ok("GUARD.INFO f"), Reply::Array(_)));
     assert!(matches!(resp3.ok("GUARD.INFO f"), Reply::Map(_)));
     assert!(resp3.ok("GUARD.INFO missing").is_nil());
+    let many = format!("GUARD.MEXISTS f {}", joined(0..300, " "));
     for command in [
         "GUARD.EXISTS f 1",
         "GUARD.MEXISTS f 1 x",
+        &many,
         "GUARD.CHECK f x",
         "GUARD.GET f k 1",
     ] {

@@ -6,7 +6,7 @@ use crate::command::args::Args;
 use crate::command::error::Outcome;
 use crate::command::memory::FilterMemory;
 use crate::command::node::Call;
-use crate::command::reply::{Reply, Status, send};
+use crate::command::reply::{Status, send};
 use crate::command::server::{Key, Server, Text};
 use crate::command::spec::{Access, Arg, KeyUse, Spec};
 use crate::model::guard::{Guard, Verdict};
@@ -29,10 +29,10 @@ impl Command for Exists {
         let mut key = call.server.read(args.next(&READ_FILTER)?);
         let item = args.bytes(&ITEM)?;
         let guard = key.get::<Guard>()?;
-        send(
-            call.server,
-            guard.is_some_and(|guard| guard.filter.contains(item)),
-        )
+        let found = guard.is_some_and(|guard| guard.filter.contains(item));
+        // Closing the key first gives the processor work while it waits for the filter's memory.
+        drop(key);
+        send(call.server, found)
     }
 }
 
@@ -53,8 +53,7 @@ impl Command for MExists {
         let mut key = server.read(args.next(&READ_FILTER)?);
         let guard = key.get::<Guard>()?;
         let items = args.rest().iter().map(|item| item.bytes());
-        server.reply(Reply::Array(items.len()));
-        let answer = |found: bool| server.reply(found.into());
+        let answer = server.reply_bits(items.len());
         match guard {
             Some(guard) => guard.filter.contains_each::<FilterMemory<S>>(items, answer),
             None => items.for_each(|_| answer(false)),

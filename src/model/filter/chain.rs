@@ -187,8 +187,11 @@ impl<L: Layer> Chain<L> {
         None
     }
 
+    /// Doesn't branch on the oldest layer's answer, so the caller runs on during its cache miss.
     pub fn contains(&self, item: &[u8]) -> bool {
-        self.newest_holder(Digest::of(item, &self.hasher)).is_some()
+        let digest = Digest::of(item, &self.hasher);
+        let (oldest, newer) = (&self.layers[0], &self.layers[1..]);
+        newer.iter().rev().any(|layer| layer.contains(digest)) || oldest.contains(digest)
     }
 
     pub fn contains_each<'a, M: Memory>(
