@@ -139,8 +139,9 @@ fn change_role(call: &mut Call<Context>, to_primary: bool) {
     }
     call.node.is_primary = true;
     if epoch::is_in_use() {
+        // Replicas hear of it later. Anything replicated now would count as a write by the
+        // running command, and the server would send them that `REPLICAOF` too.
         call.recover("a promotion");
-        call.announce_recoveries();
     }
 }
 
