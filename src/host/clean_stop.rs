@@ -107,14 +107,17 @@ fn complete_files(server: &Context) -> Option<String> {
     let is_whole = is_zero(c"aof_buffer_length")
         && is_zero(c"aof_rewrite_scheduled")
         && !files.iter().any(|path| name_of(path).starts_with("temp-"));
-    let parts = files
-        .iter()
-        .filter(|path| !name_of(path).ends_with(".manifest"));
-    let bytes = parts
-        .map(|path| Some(fs::metadata(path).ok()?.len()))
-        .sum::<Option<u64>>()?;
-    (is_whole && persistence.number(c"aof_current_size") == Some(bytes))
-        .then(|| identity_of(&files))?
+    let bytes_of = |is_counted: fn(&str) -> bool| {
+        let parts = files.iter().filter(|path| is_counted(&name_of(path)));
+        parts
+            .map(|path| Some(fs::metadata(path).ok()?.len()))
+            .sum::<Option<u64>>()
+    };
+    // The server doesn't count the empty base file that it writes at its very first start.
+    let size = Some(persistence.number(c"aof_current_size")?);
+    let is_ours = size == bytes_of(|name| !name.ends_with(".manifest"))
+        || size == bytes_of(|name| name.ends_with(".incr.aof"));
+    (is_whole && is_ours).then(|| identity_of(&files))?
 }
 
 fn uses_aof(server: &Context) -> bool {
