@@ -139,14 +139,19 @@ impl<S: Server> Call<'_, S> {
         self.node.in_flight.remove(&client);
     }
 
-    /// A parked client went away. Any grant that never reached it is handed on.
+    /// The server has dropped such an answer. Any grant in it is handed on.
+    pub fn undelivered(&mut self, client: ClientId) {
+        let grant = self.node.in_flight.remove(&client);
+        self.abandon(grant);
+    }
+
+    /// A parked client went away.
     pub fn vanished(&mut self, client: ClientId) {
         self.node
             .room
             .leave(client)
             .into_iter()
             .for_each(|waiter| self.review_soon(&waiter.place));
-        let undelivered = self.node.in_flight.remove(&client);
-        self.abandon(undelivered);
+        self.undelivered(client);
     }
 }

@@ -4,10 +4,14 @@
 //! leaves. But the key is never signalled, which would call back for every waiter: the waiting
 //! room chooses, and we unblock only the chosen. The server runs the *timeout* callback for that,
 //! at once or later by version, and that is where the prepared answer is sent.
+//!
+//! Either way the client counts as blocked until the end of the loop turn, and a cluster may
+//! redirect it before then. So that it never gets two replies, its answer there goes into the
+//! handle's own buffer, which the server passes on only if it has not answered itself.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::ffi::c_int;
+use std::ffi::{c_int, c_void};
 use std::ptr;
 
 use redis_module::raw::{RedisModuleBlockedClient, RedisModuleCtx, RedisModuleString};
@@ -33,17 +37,19 @@ static PARKED: Locked<RefCell<BTreeMap<ClientId, Parked>>> =
 pub fn park(server: &Context, name: &ServerText) {
     // The server checks its timeouts only ten times a second, so we keep the deadlines ourselves.
     const NO_TIMEOUT: i64 = 0;
+    // The server skips that callback for null, and no client's id is zero.
+    let for_buffer_settled = if in_cluster() { server.client() } else { 0 };
     // SAFETY: the context is that of a command which may block, and the server copies the key.
     let handle = unsafe {
         let handle = api!(RedisModule_BlockClientOnKeys(
             server.raw(),
             Some(signalled),
             Some(unblocked),
-            None,
+            Some(buffer_settled),
             NO_TIMEOUT,
             &mut name.raw(),
             1,
-            ptr::null_mut()
+            ptr::without_provenance_mut(for_buffer_settled as usize)
         ));
         api!(RedisModule_SetDisconnectCallback(handle, Some(gone)));
         handle
@@ -53,18 +59,46 @@ pub fn park(server: &Context, name: &ServerText) {
         .insert(server.client(), Parked::Waiting(handle));
 }
 
+fn in_cluster() -> bool {
+    // SAFETY: it takes nothing.
+    !unsafe { api!(RedisModule_GetMyClusterID()) }.is_null()
+}
+
 /// Whether the answer is out already.
 pub fn wake(client: ClientId, answer: Answer) -> bool {
-    let handle = match PARKED.borrow_mut().get_mut(&client) {
-        Some(parked @ &mut Parked::Waiting(handle)) => {
-            *parked = Parked::Woken(answer);
-            handle
-        }
-        _ => return true,
+    let Some(&Parked::Waiting(handle)) = PARKED.borrow().get(&client) else {
+        return true;
     };
-    // SAFETY: the handle is alive, as it was still in the map, and is unblocked only this once.
-    unsafe { api!(RedisModule_UnblockClient(handle, ptr::null_mut())) };
-    !PARKED.borrow().contains_key(&client)
+    // SAFETY: the handle is alive, as it is still in the map, and is unblocked only this once.
+    unsafe {
+        if !in_cluster() {
+            PARKED.borrow_mut().insert(client, Parked::Woken(answer));
+            api!(RedisModule_UnblockClient(handle, ptr::null_mut()));
+            return !PARKED.borrow().contains_key(&client);
+        }
+        PARKED.borrow_mut().remove(&client);
+        let buffer = api!(RedisModule_GetThreadSafeContext(handle));
+        answer.send(&Context::new(buffer));
+        api!(RedisModule_FreeThreadSafeContext(buffer));
+        api!(RedisModule_UnblockClient(handle, ptr::null_mut()));
+    }
+    false
+}
+
+/// The server is about to pass a buffered answer on, or to drop it.
+unsafe extern "C" fn buffer_settled(ctx: *mut RedisModuleCtx, client: *mut c_void) {
+    let client = client.addr() as ClientId;
+    // SAFETY: the server lends the context for this call.
+    unsafe {
+        let dropped = api!(RedisModule_BlockedClientDisconnected(ctx)) != 0;
+        boundary::enter(ctx, |call| {
+            if dropped {
+                call.undelivered(client);
+            } else {
+                call.delivered(client);
+            }
+        });
+    }
 }
 
 /// The server calls this when the key is created anew.
