@@ -3,6 +3,7 @@
 //! Whatever goes wrong here panics, with the command or the server's log in the message.
 
 mod build;
+mod catalogue;
 mod client;
 mod clock;
 mod cluster;
@@ -16,10 +17,13 @@ mod relay;
 mod reply;
 mod sentinel;
 mod server;
+mod setting;
+mod specimens;
 mod trio;
 mod wait;
 
 pub use build::{cargo, make, module_path, workspace_root};
+pub use catalogue::Call;
 pub use client::{Client, Info};
 pub use clock::{Clock, frozen};
 pub use cluster::{Cluster, ClusterClient, Migration, SLOTS, SlotMove, slot_of};
@@ -33,6 +37,8 @@ pub use relay::Relay;
 pub use reply::{Read, Reply};
 pub use sentinel::Sentinels;
 pub use server::{Server, ServerBuilder, server_binary};
+pub use setting::setting;
+pub use specimens::Specimen;
 pub use tempfile::{TempDir, tempdir};
 pub use trio::Trio;
 pub use wait::{PATIENCE, eventually, eventually_some, within};

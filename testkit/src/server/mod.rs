@@ -187,6 +187,13 @@ impl Server {
         let port = primary.port();
         self.client().ok(format!("REPLICAOF 127.0.0.1 {port}"));
         self.await_sync(primary);
+        eventually("the primary can save again", || {
+            primary
+                .client()
+                .info("persistence")
+                .int("rdb_bgsave_in_progress")
+                == 0
+        });
     }
 
     /// Waits until this replica has applied all that `primary` has done so far.

@@ -1,0 +1,141 @@
+//! An object of every stored type in every state.
+
+use crate::{Client, Reply};
+
+/// Five years, in milliseconds: nothing here ends during a test.
+const LONG: &str = "157680000000";
+
+/// Each key's role and state, and the commands that bring it there. `@` is the key, `$token` the
+/// last token that a reply gave, and `$items` a hundred items.
+const RECIPES: &[(&str, &str)] = &[
+    ("filter:new", "GUARD.CREATE @ CAPACITY 100"),
+    (
+        "filter:armed",
+        "GUARD.CREATE @ CAPACITY 200; GUARD.ADD @ $items; GUARD.ARM @",
+    ),
+    (
+        "filter:kept",
+        "GUARD.CREATE @ CAPACITY 200; GUARD.ADD @ $items; GUARD.ARM @ KEEP",
+    ),
+    (
+        "filter:disarmed",
+        "GUARD.CREATE @ CAPACITY 200; GUARD.ADD @ $items; GUARD.ARM @; GUARD.DISARM @",
+    ),
+    (
+        "filter:grown",
+        "GUARD.CREATE @ CAPACITY 10; GUARD.ADD @ $items; GUARD.ARM @",
+    ),
+    (
+        "filter:compact",
+        "GUARD.CREATE @ COMPACT CAPACITY 10; GUARD.ADD @ $items; GUARD.ARM @",
+    ),
+    (
+        "filter:cuckoo",
+        "GUARD.CREATE @ CUCKOO CAPACITY 10; GUARD.ADD @ $items; GUARD.ARM @",
+    ),
+    (
+        "filter:repeats",
+        "GUARD.CREATE @ CUCKOO CAPACITY 200; GUARD.ADD @ $items; GUARD.ADD @ 1 1 1 1 1 1 1 1 1 1 1 1 2 2",
+    ),
+    (
+        "filter:rebuilding",
+        "GUARD.CREATE @ CAPACITY 200; GUARD.ADD @ $items; GUARD.ARM @; GUARD.REBUILD @ CUCKOO; GUARD.LOAD @ $token loaded",
+    ),
+    (
+        "entry:fresh",
+        "CACHE.LOCKGET @; CACHE.FILL @ $token value PX $long",
+    ),
+    ("entry:lasting", r#"CACHE.SET @ "\x00\xff\r\n" PERSIST"#),
+    ("entry:empty", "CACHE.SET @ '' PERSIST"),
+    (
+        "entry:idle",
+        "CACHE.SET @ value PX $long STALE $long IDLE $long",
+    ),
+    ("entry:versioned", "CACHE.SET @ value PERSIST VERSION 5"),
+    (
+        "entry:stale",
+        "CACHE.SET @ value PERSIST; CACHE.INVALIDATE @ STALE $long",
+    ),
+    (
+        "entry:refreshing",
+        "CACHE.SET @ value PERSIST; CACHE.INVALIDATE @ STALE $long; CACHE.LOCKGET @ LEASE $long",
+    ),
+    (
+        "entry:absent",
+        "CACHE.LOCKGET @; CACHE.ABSENT @ $token PX $long",
+    ),
+    (
+        "entry:loading",
+        "CACHE.LOCKGET @ LEASE $long NOTAFTER 200000000000000",
+    ),
+    (
+        "entry:writing",
+        "CACHE.BEGINWRITE @ $long; CACHE.BEGINWRITE @ $long",
+    ),
+    (
+        "entry:backoff",
+        "CACHE.LOCKGET @; CACHE.ABORT @ $token BACKOFF $long",
+    ),
+    (
+        "entry:settling",
+        "CACHE.INVALIDATE @ SETTLE $long VERSION 5",
+    ),
+    ("lock:exclusive", "LOCK.ACQUIRE @ owner $long"),
+    (
+        "lock:shared",
+        "LOCK.ACQUIRE @ owner $long SHARED; LOCK.ACQUIRE @ second $long SHARED",
+    ),
+    (
+        "lock:permits",
+        "LOCK.ACQUIRE @ owner $long PERMITS 3; LOCK.ACQUIRE @ second $long PERMITS 3",
+    ),
+    ("lock:grouped", "LOCK.MACQUIRE 2 @ @:twin owner $long"),
+    ("sequence:plain", "SEQ.CREATE @; SEQ.RANGE @ 41"),
+    ("sequence:noskip", "SEQ.CREATE @ NOSKIP; SEQ.RANGE @ 41"),
+    (
+        "sequence:dated",
+        "SEQ.CREATE @ START 10 PREFIX ORD WIDTH 6 PERIOD year TZ Asia/Tokyo RATE 100; SEQ.NEXT @",
+    ),
+    (
+        "sequence:exhausted",
+        "SEQ.CREATE @; SEQ.ADVANCE @ 9223372036854775807",
+    ),
+];
+
+#[derive(Clone, Debug)]
+pub struct Specimen {
+    pub key: String,
+    /// `filter`, `entry`, `lock` or `sequence`.
+    pub role: &'static str,
+    /// The last token that it gave out, or else 1.
+    pub token: i64,
+}
+
+impl Specimen {
+    /// Creates one of each, under keys such as `<prefix>filter:armed`.
+    pub fn create_all(client: &mut Client, prefix: &str) -> Vec<Self> {
+        let create = |&(name, recipe)| Self::create(client, prefix, name, recipe);
+        RECIPES.iter().map(create).collect()
+    }
+
+    fn create(client: &mut Client, prefix: &str, name: &'static str, recipe: &str) -> Self {
+        let key = format!("{prefix}{name}");
+        let items: String = (0..100).map(|item| format!(" {item}")).collect();
+        let recipe = recipe.replace("$items", &items).replace("$long", LONG);
+        let mut token = 1;
+        for step in recipe.replace('@', &key).split(';') {
+            let reply = client.ok(step.replace("$token", &token.to_string()));
+            token = token_in(&reply).unwrap_or(token);
+        }
+        let role = name.split(':').next().expect("a role");
+        Self { key, role, token }
+    }
+}
+
+fn token_in(reply: &Reply) -> Option<i64> {
+    match reply {
+        Reply::Int(number) => (1 << 50..1 << 53).contains(number).then_some(*number),
+        Reply::Array(parts) => parts.last().and_then(token_in),
+        _ => None,
+    }
+}

@@ -1,0 +1,6 @@
+//! Starts from files and promotions: what may have been lost must break no promise.
+
+mod clean;
+mod crash;
+mod promotion;
+mod scene;
