@@ -1,7 +1,5 @@
 //! Reads a command's arguments as its declaration describes them.
 
-use std::str::FromStr;
-
 use smallvec::SmallVec;
 
 use super::error::{Error, Outcome};
@@ -9,14 +7,13 @@ use super::server::Text;
 use super::spec::{Arg, KeyUse, NUMKEYS, Shape, Spec};
 
 impl Arg {
+    #[inline]
     fn read_integer(&self, text: &impl Text) -> Outcome<u64> {
         let Shape::Integer { min, max } = self.shape else {
             unreachable!("{} is not declared as an integer", self.name)
         };
         let name = self.label();
-        // No "+2" or "02": the server wouldn't read them as `numkeys`, and would check no keys.
-        let is_canonical = matches!(text.bytes(), [b'0'] | [b'1'..=b'9', ..]);
-        let valid = parse(text).filter(|number| is_canonical && (min..=max).contains(number));
+        let valid = parse_integer(text.bytes()).filter(|number| (min..=max).contains(number));
         valid.ok_or(Error::Integer { name, min, max })
     }
 
@@ -25,7 +22,10 @@ impl Arg {
             unreachable!("{} is not declared as a decimal", self.name)
         };
         let name = self.label();
-        let valid = parse(text).filter(|number| (min..=max).contains(number));
+        let number = str::from_utf8(text.bytes())
+            .ok()
+            .and_then(|text| text.parse().ok());
+        let valid = number.filter(|number| (min..=max).contains(number));
         valid.ok_or(Error::Decimal { name, min, max })
     }
 
@@ -56,8 +56,16 @@ impl Arg {
     }
 }
 
-fn parse<N: FromStr>(text: &impl Text) -> Option<N> {
-    str::from_utf8(text.bytes()).ok()?.parse().ok()
+/// No "+2" or "02": the server wouldn't read them as `numkeys`, and would check no keys.
+fn parse_integer(digits: &[u8]) -> Option<u64> {
+    // Nineteen digits hold every valid number, and can't overflow.
+    let is_canonical = matches!(digits, [b'0'] | [b'1'..=b'9', ..]) && digits.len() <= 19;
+    let append = |number: u64, digit: &u8| {
+        digit
+            .is_ascii_digit()
+            .then(|| number * 10 + u64::from(digit - b'0'))
+    };
+    is_canonical.then(|| digits.iter().try_fold(0, append))?
 }
 
 /// A cursor over the arguments after the command's name.
@@ -104,11 +112,18 @@ impl<'a, T: Text> Args<'a, T> {
 
     /// Everything that is left, as options in any order.
     #[inline]
-    pub fn options(mut self) -> Outcome<Options<'a, T>> {
+    pub fn options(self) -> Outcome<Options<'a, T>> {
         let mut options = Options {
             spec: self.spec,
             given: SmallVec::new(),
         };
+        if !self.rest.is_empty() {
+            self.read_options(&mut options)?;
+        }
+        Ok(options)
+    }
+
+    fn read_options(mut self, options: &mut Options<'a, T>) -> Outcome {
         while let Some(word) = self.rest.split_off_first() {
             let given = self.option(word.bytes())?;
             if let Some(earlier) = options.given.iter().find(|other| other.slot == given.slot) {
@@ -116,7 +131,7 @@ impl<'a, T: Text> Args<'a, T> {
             }
             options.given.push(given);
         }
-        Ok(options)
+        Ok(())
     }
 
     fn option(&mut self, word: &[u8]) -> Outcome<Given<'a, T>> {

@@ -155,9 +155,13 @@ impl<S: Server> Call<'_, S> {
     /// Must come before anything else that this node replicates after a recovery.
     #[inline]
     pub fn announce_recoveries(&mut self) {
-        if self.node.chores.unannounced.is_empty() || !self.may_write() {
-            return;
+        if !self.node.chores.unannounced.is_empty() && self.may_write() {
+            self.replicate_recoveries();
         }
+    }
+
+    #[cold]
+    fn replicate_recoveries(&mut self) {
         for recovery in take(&mut self.node.chores.unannounced) {
             let mut record = Writer::default();
             record.byte(FORMAT_VERSION);

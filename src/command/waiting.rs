@@ -38,6 +38,7 @@ pub enum Turn {
 }
 
 impl<S: Server> Call<'_, S> {
+    #[inline]
     pub(super) fn waiting_at(&self, name: &S::Text) -> usize {
         if self.node.room.is_empty() {
             return 0;

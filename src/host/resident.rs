@@ -118,10 +118,14 @@ pub struct Packed(Box<[u8]>);
 impl Packed {
     pub fn new(entry: &Entry, value: &[u8]) -> Self {
         let mut state = Writer::default();
-        state.raw(&epoch::of_new_object().to_ne_bytes());
         entry.encode(&mut state);
-        let len = size_of::<usize>() + state.bytes().len() + value.len();
-        Self([&len.to_ne_bytes(), state.bytes(), value].concat().into())
+        let len = size_of::<usize>() + size_of::<Epoch>() + state.bytes().len() + value.len();
+        let mut bytes = Vec::with_capacity(len);
+        bytes.extend_from_slice(&len.to_ne_bytes());
+        bytes.extend_from_slice(&epoch::of_new_object().to_ne_bytes());
+        bytes.extend_from_slice(state.bytes());
+        bytes.extend_from_slice(value);
+        Self(bytes.into())
     }
 
     /// # Safety

@@ -95,8 +95,16 @@ impl Holds {
     }
 
     pub fn pop_ended(&mut self, now: Millis) -> Option<Hold> {
-        let ended = self.iter().next().filter(|hold| hold.until <= now)?;
-        self.remove(&ended.owner.clone())
+        match self {
+            Self::Lone(hold) => hold.take_if(|hold| hold.until <= now),
+            Self::Crowd(crowd) => {
+                let (_, owner) = crowd
+                    .by_deadline
+                    .first()
+                    .filter(|(until, _)| *until <= now)?;
+                crowd.remove(&owner.clone())
+            }
+        }
     }
 
     pub fn heap_bytes(&self) -> usize {
