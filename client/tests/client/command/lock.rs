@@ -1,6 +1,7 @@
 //! `cacheguard lock`, and the processes under it.
 
 use std::fs;
+use std::io::Write;
 use std::os::unix::process::CommandExt;
 use std::process::Stdio;
 
@@ -210,22 +211,31 @@ fn nohup_still_shields_the_command() {
 }
 
 #[test]
-fn at_a_terminal_the_command_can_read_the_keyboard() {
-    let server = Server::start();
-    let line = r#""$CACHEGUARD" lock job -- sh -c 'read -r word </dev/tty; echo "got $word"'"#;
+fn at_a_terminal_the_command_reads_the_keyboard_and_gets_each_interrupt_once() {
+    let (server, dir) = (Server::start(), tempdir().unwrap());
+    let job = r#"read -r word </dev/tty; trap 'count=$((count + 1)); echo $count >int$count' INT
+        trap 'exit $count' USR1; echo $PPID >"$word"; while :; do sleep 0.05; done"#;
+    let line = r#"exec env --default-signal=INT "$CACHEGUARD" lock job -- sh -c "$JOB""#;
+    let (keys, mut keyboard) = std::io::pipe().unwrap();
     let mut script = Command::new("script");
     script.args(["--quiet", "--return", "--command", line, "/dev/null"]);
     script
         .env("CACHEGUARD", env!("CARGO_BIN_EXE_cacheguard"))
-        .env("CACHEGUARD_URL", server.url());
-    let dir = tempdir().unwrap();
-    let (keys, screen) = (dir.path().join("keys"), dir.path().join("screen"));
-    fs::write(&keys, "typed\n").unwrap();
+        .env("JOB", job);
     script
-        .stdin(fs::File::open(keys).unwrap())
-        .stdout(fs::File::create(&screen).unwrap());
-    assert!(Process::spawn_as_is(&mut script).wait().success());
-    assert!(fs::read_to_string(screen).unwrap().contains("got typed"));
+        .env("CACHEGUARD_URL", server.url())
+        .env("SHELL", "/bin/sh");
+    let process = Process::spawn_as_is(script.current_dir(&dir).stdin(keys).stdout(Stdio::null()));
+    let mut terminal = Locked { process, dir };
+
+    keyboard.write_all(b"supervisor\n").unwrap();
+    let supervisor = Pid::from_raw(terminal.line("supervisor").parse().unwrap()).unwrap();
+    keyboard.write_all(b"\x03").unwrap();
+    terminal.line("int1");
+    kill_process(supervisor, Signal::INT).unwrap();
+    terminal.line("int2");
+    kill_process(supervisor, Signal::USR1).unwrap();
+    assert_eq!(terminal.status(), 2);
 }
 
 #[test]

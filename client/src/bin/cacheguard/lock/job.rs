@@ -13,7 +13,7 @@ use rustix::process::{self as sys, Pid, Signal, WaitOptions};
 use tokio::time::{Duration, Instant, sleep};
 
 use super::processes;
-use super::signals::{STOPPING, Signals};
+use super::signals::{Received, STOPPING, Signals};
 use crate::exit::Exit;
 
 /// Is told whom to kill, and does so when its input ends: that is, when we have died.
@@ -72,12 +72,14 @@ impl Job {
     pub async fn finish(&mut self, signals: &mut Signals, grace: Duration) -> Ending {
         let mut asked_to_stop = false;
         loop {
-            match signals.next().await {
+            let Received { signal, typed } = signals.next().await;
+            asked_to_stop |= STOPPING.contains(&signal);
+            match signal {
                 Signal::CHILD => self.reap(),
-                signal => {
-                    asked_to_stop |= STOPPING.contains(&signal);
-                    self.forward(signal);
-                }
+                // The command has had it already, and a second Ctrl-C often means "abort".
+                _ if typed && !self.own_group => {}
+                _ if STOPPING.contains(&signal) => self.signal_all(signal),
+                _ => send(self.leader, signal),
             }
             if let Some(ending) = self.ending {
                 if asked_to_stop || matches!(ending, Ending::Signal(_)) {
@@ -105,15 +107,6 @@ impl Job {
     pub fn dismiss(mut self) {
         // It fails only if the switch has been killed already.
         let _ = self.switch.kill().and_then(|()| self.switch.wait());
-    }
-
-    fn forward(&self, signal: Signal) {
-        match signal {
-            // The terminal has sent it to the whole group, and a second Ctrl-C often means "abort".
-            Signal::INT | Signal::QUIT if !self.own_group => {}
-            _ if STOPPING.contains(&signal) => self.signal_all(signal),
-            _ => send(self.leader, signal),
-        }
     }
 
     fn signal_all(&self, signal: Signal) {

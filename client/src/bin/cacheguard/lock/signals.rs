@@ -1,11 +1,8 @@
 //! The signals that are passed on to the command.
 
-use std::future::poll_fn;
-use std::io;
-use std::task::Poll;
-
 use rustix::process::Signal;
-use tokio::signal::unix::{self, SignalKind};
+use signal_hook::iterator::{SignalsInfo, exfiltrator::WithOrigin};
+use tokio::sync::mpsc;
 
 use super::processes;
 
@@ -13,29 +10,34 @@ use super::processes;
 pub const STOPPING: [Signal; 3] = [Signal::TERM, Signal::INT, Signal::QUIT];
 const OTHERS: [Signal; 3] = [Signal::HUP, Signal::USR1, Signal::USR2];
 
-pub struct Signals(Vec<(Signal, unix::Signal)>);
+pub struct Received {
+    pub signal: Signal,
+    /// It came from the keyboard, and so went to the terminal's whole foreground group.
+    pub typed: bool,
+}
+
+pub struct Signals(mpsc::Receiver<Received>);
 
 impl Signals {
     /// Also reports `SIGCHLD`. What `nohup` has ignored stays ignored, here and in the command.
-    pub fn listen() -> io::Result<Self> {
+    pub fn listen() -> std::io::Result<Self> {
         let wanted = STOPPING.into_iter().chain(OTHERS);
         let wanted = wanted.filter(|&signal| !processes::we_ignore(signal));
-        let listen =
-            |signal: Signal| Ok((signal, unix::signal(SignalKind::from_raw(signal.as_raw()))?));
-        wanted
-            .chain([Signal::CHILD])
-            .map(listen)
-            .collect::<io::Result<_>>()
-            .map(Self)
+        let numbers = wanted.chain([Signal::CHILD]).map(Signal::as_raw);
+        let mut origins = SignalsInfo::<WithOrigin>::new(numbers)?;
+        let (sender, receiver) = mpsc::channel(1);
+        std::thread::spawn(move || {
+            origins.forever().try_for_each(|origin| {
+                let signal = Signal::from_named_raw(origin.signal).expect("one that we named");
+                let typed =
+                    matches!(signal, Signal::INT | Signal::QUIT) && origin.process.is_none();
+                sender.blocking_send(Received { signal, typed })
+            })
+        });
+        Ok(Self(receiver))
     }
 
-    pub async fn next(&mut self) -> Signal {
-        poll_fn(|context| {
-            let mut listeners = self.0.iter_mut();
-            let arrived = listeners
-                .find_map(|(signal, l)| l.poll_recv(context).is_ready().then_some(*signal));
-            arrived.map_or(Poll::Pending, Poll::Ready)
-        })
-        .await
+    pub async fn next(&mut self) -> Received {
+        self.0.recv().await.expect("the thread outlives us")
     }
 }
