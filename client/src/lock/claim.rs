@@ -1,5 +1,8 @@
 //! One acquisition of one lock, granted or not: its owner name, and the commands about it.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use tokio::time::{Duration, Instant};
 
 use super::{LockMode, LockOptions, Redlock};
@@ -19,18 +22,18 @@ pub struct Claim {
     key: Vec<u8>,
     owner: String,
     pub ttl: Duration,
-    released: bool,
+    released: AtomicBool,
 }
 
 impl Claim {
-    pub fn new(servers: Servers, key: &[u8], ttl: Duration) -> Self {
-        Self {
+    pub fn new(servers: Servers, key: &[u8], ttl: Duration) -> Arc<Self> {
+        Arc::new(Self {
             servers,
             key: key.into(),
             owner: format!("{:032x}", rand::random::<u128>()),
             ttl,
-            released: false,
-        }
+            released: AtomicBool::new(false),
+        })
     }
 
     pub fn acquisition(&self, options: &LockOptions) -> Request {
@@ -67,15 +70,15 @@ impl Claim {
     }
 
     /// False if the servers say that it was not held.
-    pub async fn release(mut self) -> Result<bool> {
+    pub async fn release(&self) -> Result<bool> {
         let held = release(self.servers.clone(), self.request("LOCK.RELEASE")).await;
-        self.released = true;
+        self.mark_released();
         held
     }
 
-    /// For a claim that the server has answered with a refusal.
-    pub fn abandon(mut self) {
-        self.released = true;
+    /// Spares the servers a release when there is nothing to release.
+    pub fn mark_released(&self) {
+        self.released.store(true, Ordering::Relaxed);
     }
 
     fn request(&self, name: &str) -> Request {
@@ -85,7 +88,7 @@ impl Claim {
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        if self.released {
+        if *self.released.get_mut() {
             return;
         }
         let releasing = release(self.servers.clone(), self.request("LOCK.RELEASE"));

@@ -22,8 +22,7 @@ pub struct LockGuard {
 }
 
 impl LockGuard {
-    pub(super) fn new(claim: Claim, token: u64, valid_until: Instant) -> Self {
-        let claim = Arc::new(claim);
+    pub(super) fn new(claim: Arc<Claim>, token: u64, valid_until: Instant) -> Self {
         let (validity, valid_until) = watch::channel(valid_until);
         let mut watchdog = JoinSet::new();
         watchdog.spawn(keep(claim.clone(), validity));
@@ -70,8 +69,7 @@ impl LockGuard {
     pub async fn release(mut self) -> Result<bool> {
         self.watchdog.shutdown().await;
         let valid = self.is_held();
-        let claim = Arc::into_inner(self.claim).expect("the watchdog has ended");
-        match claim.release().await {
+        match self.claim.release().await {
             _ if !valid => Ok(false),
             held => held,
         }

@@ -1,9 +1,14 @@
 //! Taking a lock on one deployment, in the server's own queue.
 
+use std::pin::pin;
+use std::sync::Arc;
+
+use tokio::sync::oneshot;
 use tokio::time::{Duration, Instant, sleep, timeout};
 
 use super::claim::{Claim, Servers};
 use super::{LockGuard, LockOptions};
+use crate::task::detached;
 use crate::time::{deadline, left_until, millis};
 use crate::{Connection, Request, Result};
 
@@ -30,7 +35,7 @@ impl Connection {
                     return Err(error);
                 }
                 Ok(None) if left_until(deadline).is_zero() => {
-                    claim.abandon();
+                    claim.mark_released();
                     return Ok(None);
                 }
                 _ => sleep(PAUSE.min(left_until(deadline))).await,
@@ -41,7 +46,7 @@ impl Connection {
     /// The token and the end of its validity.
     async fn try_claim(
         &self,
-        claim: &Claim,
+        claim: &Arc<Claim>,
         options: &LockOptions,
         deadline: Instant,
     ) -> Result<Option<(u64, Instant)>> {
@@ -49,7 +54,14 @@ impl Connection {
         let asked = Instant::now();
         let mut token: Option<u64> = self.query(&acquire).await?;
         if token.is_none() && Instant::now() < deadline {
-            token = self.wait_in_queue(&acquire, deadline).await?;
+            let (_caller, caller_gone) = oneshot::channel();
+            token = detached(self.clone().wait_or_withdraw(
+                claim.clone(),
+                acquire,
+                deadline,
+                caller_gone,
+            ))
+            .await?;
         }
         let Some(token) = token else {
             return Ok(None);
@@ -68,10 +80,29 @@ impl Connection {
         Ok(renewed.map(|until| (token, until)))
     }
 
+    /// Keeps the claim until the server has answered. Were a cancelled caller just to hang up, its
+    /// release could arrive first, and a grant after that would stand for a whole ttl.
+    async fn wait_or_withdraw(
+        self,
+        _claim: Arc<Claim>,
+        acquire: Request,
+        deadline: Instant,
+        caller_gone: oneshot::Receiver<()>,
+    ) -> Result<Option<u64>> {
+        let mut waiting = pin!(self.wait_in_queue(&acquire, deadline));
+        tokio::select! {
+            answer = &mut waiting => return answer,
+            _ = caller_gone => {}
+        }
+        // A repeat takes over the place in the queue, and this one gives it up at once.
+        let withdrawal = self.wait_in_queue(&acquire, Instant::now());
+        tokio::join!(waiting, withdrawal).0
+    }
+
     async fn wait_in_queue(&self, acquire: &Request, deadline: Instant) -> Result<Option<u64>> {
         let mut _still_parked = None;
         loop {
-            let wait = left_until(deadline).min(2 * REPEAT);
+            let wait = left_until(deadline).clamp(Duration::from_millis(1), 2 * REPEAT);
             let request = acquire.clone().arg("WAIT").arg(millis(wait));
             let mut call =
                 Box::pin(async move { Ok(self.query_blocking(&request, wait).await?.0) });

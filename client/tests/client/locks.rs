@@ -155,6 +155,26 @@ fn cancelled_waiters_hold_up_neither_the_queue_nor_the_connection() {
 }
 
 #[test]
+fn a_waiter_cancelled_around_its_grant_leaves_no_lock_behind() {
+    let server = Server::start();
+    run(async {
+        let (connection, mut holder) = (connect(&server.url()).await, server.client());
+        for round in 0..200 {
+            holder.int("LOCK.ACQUIRE job holder 600000 WAIT 30000");
+            let waiter = queue_up(&connection, lasting_lock());
+            holder.await_blocked(1);
+            waiter.abort();
+            drop(waiter.await);
+            if round % 10 == 0 {
+                holder.await_blocked(0);
+            }
+            holder.ok("LOCK.RELEASE job holder");
+        }
+        eventually("nothing is left", || holder.int("DBSIZE") == 0);
+    });
+}
+
+#[test]
 fn a_long_wait_keeps_its_place_and_yields_a_full_lock() {
     let server = Server::start();
     run(async {
