@@ -9,3 +9,5 @@ mod command;
 #[allow(unsafe_code)]
 mod host;
 mod model;
+#[cfg(test)]
+mod simulation;

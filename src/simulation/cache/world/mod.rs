@@ -1,0 +1,191 @@
+//! A primary, its replica, a database and their clients. A step is one thing that one of them does.
+
+mod readers;
+mod writers;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use fastrand::Rng;
+
+use super::bugs::Bug;
+use super::oracle::{KEYS, Oracle, REPLICA};
+use super::requests::{Ms, Row};
+use crate::simulation::machine::{Machine, START};
+use crate::simulation::server::Replied;
+use crate::simulation::{Verdict, promise};
+use readers::{Load, Waiter};
+use writers::Write;
+
+const CLIENTS: u64 = 8;
+/// Sends everything but reads, and so is never parked.
+const BYSTANDER: u64 = CLIENTS;
+
+pub struct World {
+    rng: Rng,
+    bug: Option<Bug>,
+    /// Whether stores and invalidations carry `VERSION`.
+    versioned: bool,
+    clock_steps_back: bool,
+    primary: Machine,
+    replica: Machine,
+    oracle: Oracle,
+    rows: [Row; KEYS],
+    waiters: BTreeMap<u64, Waiter>,
+    loads: Vec<Load>,
+    writes: Vec<Write>,
+    /// Each command with the first word of a reply that it got.
+    pub outcomes: BTreeSet<String>,
+}
+
+impl World {
+    pub fn new(seed: u64, bug: Option<Bug>) -> Self {
+        let (mut rng, primary) = (Rng::with_seed(seed), Machine::primary(seed));
+        let mut oracle = Oracle::default();
+        oracle.set_clock(START);
+        Self {
+            versioned: rng.bool(),
+            clock_steps_back: rng.u8(..3) == 0,
+            replica: primary.replica(seed),
+            rng,
+            bug,
+            primary,
+            oracle,
+            rows: Default::default(),
+            waiters: BTreeMap::new(),
+            loads: Vec::new(),
+            writes: Vec::new(),
+            outcomes: BTreeSet::new(),
+        }
+    }
+
+    pub fn step(&mut self) -> Verdict {
+        let key = self.rng.usize(..KEYS);
+        match self.rng.u16(..1_000) {
+            0..330 => self.lockget(key)?,
+            330..370 => self.mlockget()?,
+            370..420 => self.get(key)?,
+            420..620 => self.advance_a_load()?,
+            620..660 => self.start_write(key)?,
+            660..740 => self.advance_a_write()?,
+            740..750 => self.evict(key),
+            750..760 => self.disconnect_a_waiter(),
+            760..762 => self.flush(),
+            762 => self.fail_over(),
+            _ => self.move_clock(),
+        }
+        self.deliver()?;
+        // Commands can get in between a deadline and the alarm for it.
+        if self.rng.u8(..4) > 0 {
+            self.ring_alarm()?;
+        }
+        self.replicate()
+    }
+
+    /// Everyone stops where they are, and time passes.
+    pub fn wind_down(&mut self) -> Verdict {
+        self.set_clock(self.primary.now() + 3_600_000);
+        self.ring_alarm()?;
+        let keyspace = self.primary.keyspace();
+        let only_plain_strings = keyspace.values().all(|slot| slot.kind.is_none());
+        let gauges = ["waiters", "queues", "leases", "budgets"].map(|it| self.primary.gauge(it));
+        promise(
+            only_plain_strings && gauges == [0; 4],
+            "nothing is left behind",
+        )
+    }
+
+    fn send(&mut self, client: u64, line: &str) -> Option<Replied> {
+        let line = self.bug.map_or(line.into(), |bug| bug.distort(line, self));
+        let reply = self.primary.call(client, &line)?;
+        let command = line.split(' ').next()?;
+        self.outcomes.insert(format!("{command} {}", reply.0[0]));
+        Some(reply)
+    }
+
+    fn ask(&mut self, line: &str) -> Replied {
+        self.send(BYSTANDER, line).expect("only a read can park")
+    }
+
+    fn is_accepted(&mut self, line: &str) -> bool {
+        self.ask(line).number(0) == 1
+    }
+
+    fn ring_alarm(&mut self) -> Verdict {
+        if self.bug != Some(Bug::AlarmNeverRings) {
+            self.primary.ring_alarm();
+        }
+        self.deliver()?;
+        let mut waiters = self.waiters.values();
+        waiters.try_for_each(|waiter| self.oracle.still_waits(waiter.key, waiter.deadline))
+    }
+
+    fn replicate(&mut self) -> Verdict {
+        for command in self.primary.take_replicated() {
+            if self.bug != Some(Bug::ReplicaMissesAWrite) || self.rng.u8(..100) > 0 {
+                self.replica.follow(command);
+            }
+        }
+        promise(self.replica.keyspace() == self.primary.keyspace(), REPLICA)
+    }
+
+    fn move_clock(&mut self) {
+        let now = self.primary.now();
+        let moment = match self.rng.u8(..100) {
+            0 => now + self.rng.u64(29_900..30_100),
+            1 => now + self.rng.u64(..1_500),
+            2..5 if self.clock_steps_back => now - self.rng.u64(..100),
+            _ => now + self.rng.u64(..25),
+        };
+        self.set_clock(moment);
+    }
+
+    fn set_clock(&mut self, moment: Ms) {
+        self.oracle.set_clock(moment);
+        for expired in self.primary.set_clock(moment) {
+            self.vanished(expired.parse().unwrap());
+        }
+    }
+
+    /// The module can't tell this from `DEL`.
+    fn evict(&mut self, key: usize) {
+        self.ask(&format!("DEL {key}"));
+        self.removed(key, None);
+    }
+
+    fn flush(&mut self) {
+        self.ask("FLUSHALL");
+        (0..KEYS).for_each(|key| self.removed(key, None));
+    }
+
+    fn removed(&mut self, key: usize, replacement: Option<Row>) {
+        self.oracle.removed(key, replacement);
+        self.vanished(key);
+    }
+
+    /// The replica has every write, and loaders go on with the old primary's tokens.
+    fn fail_over(&mut self) {
+        let next_replica = self.replica.replica(self.rng.u64(..));
+        let old = std::mem::replace(&mut self.replica, next_replica);
+        let now = std::mem::replace(&mut self.primary, old).now();
+        self.primary.promote();
+        self.primary.set_clock(now);
+        self.waiters.clear();
+        self.oracle.failed_over();
+    }
+
+    /// The token of the key's newest lease that hasn't been reported on.
+    pub fn newest_lease(&self, key: &str) -> Option<u64> {
+        let loads = self.loads.iter().filter(|load| load.key.to_string() == key);
+        loads.map(|load| load.token).max()
+    }
+
+    pub fn now(&self) -> Ms {
+        self.primary.now()
+    }
+}
+
+/// Removes an element at random.
+fn pick<T>(rng: &mut Rng, from: &mut Vec<T>) -> Option<T> {
+    rng.choice(0..from.len())
+        .map(|index| from.swap_remove(index))
+}
