@@ -6,20 +6,36 @@
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use slab::Slab;
+
 use crate::model::place::Place;
 use crate::model::time::Millis;
 
+/// Reminders this close together share a page, so that filing one searches almost nothing.
+const PAGE_MS: Millis = 128;
+
 /// Behind a mutex, since a lazy flush drops locks on another thread.
 static CALENDAR: Mutex<Calendar> = Mutex::new(Calendar {
-    places: BTreeMap::new(),
+    pages: BTreeMap::new(),
+    torn_off: None,
     alive: 0,
-    last_id: 0,
+    filed: 0,
+    last_page_id: 0,
 });
 
 struct Calendar {
-    places: BTreeMap<(Millis, u64), Place>,
+    pages: BTreeMap<Millis, Page>,
+    /// What is left of the page that fell due last.
+    torn_off: Option<slab::IntoIter<Place>>,
     alive: usize,
-    last_id: u64,
+    filed: usize,
+    last_page_id: u64,
+}
+
+struct Page {
+    /// Tells it from an earlier page for the same moment.
+    id: u64,
+    places: Slab<Place>,
 }
 
 fn calendar() -> MutexGuard<'static, Calendar> {
@@ -28,44 +44,73 @@ fn calendar() -> MutexGuard<'static, Calendar> {
 
 pub struct Reminder {
     due: Millis,
-    id: u64,
+    /// Zero, which no page has, if it was never filed.
+    page_id: u64,
+    line: usize,
 }
 
 impl Reminder {
     /// Without a place it starts out lost.
-    pub fn new(due: Millis, place: Option<Place>) -> Self {
-        let mut calendar = calendar();
+    pub fn new(moment: Millis, place: Option<Place>) -> Self {
+        let due = moment.next_multiple_of(PAGE_MS);
+        let calendar = &mut *calendar();
         calendar.alive += 1;
-        calendar.last_id += 1;
-        let id = calendar.last_id;
-        calendar
-            .places
-            .extend(place.map(|place| ((due, id), place)));
-        Self { due, id }
+        let (page_id, line) = place.map_or((0, 0), |place| {
+            calendar.filed += 1;
+            let page = calendar.pages.entry(due).or_insert_with(|| {
+                calendar.last_page_id += 1;
+                let (id, places) = (calendar.last_page_id, Slab::new());
+                Page { id, places }
+            });
+            (page.id, page.places.insert(place))
+        });
+        Self { due, page_id, line }
     }
 
-    /// `None` if it is lost.
-    pub fn due(&self) -> Option<Millis> {
-        calendar()
-            .places
-            .contains_key(&(self.due, self.id))
-            .then_some(self.due)
+    /// Whether it is filed, and falls due no later than a reminder for that moment would.
+    pub fn covers(&self, moment: Millis) -> bool {
+        self.due <= moment.next_multiple_of(PAGE_MS) && self.page(&mut calendar()).is_some()
+    }
+
+    fn page<'a>(&self, calendar: &'a mut Calendar) -> Option<&'a mut Page> {
+        calendar
+            .pages
+            .get_mut(&self.due)
+            .filter(|page| page.id == self.page_id)
     }
 }
 
 impl Drop for Reminder {
     fn drop(&mut self) {
-        let mut calendar = calendar();
+        let calendar = &mut *calendar();
         calendar.alive -= 1;
-        calendar.places.remove(&(self.due, self.id));
+        let Some(page) = self.page(calendar) else {
+            return;
+        };
+        page.places.try_remove(self.line);
+        if page.places.is_empty() {
+            calendar.pages.remove(&self.due);
+        }
+        calendar.filed -= 1;
     }
 }
 
 /// The reminder counts as lost until its lock is dropped or given a new one.
 pub fn take_due(now: Millis) -> Option<Place> {
-    let mut calendar = calendar();
-    let first = calendar.places.first_entry()?;
-    (first.key().0 <= now).then(|| first.remove())
+    let calendar = &mut *calendar();
+    loop {
+        if let Some((_, place)) = calendar.torn_off.as_mut().and_then(Iterator::next) {
+            return Some(place);
+        }
+        calendar.torn_off = None;
+        let page = calendar
+            .pages
+            .first_entry()
+            .filter(|page| *page.key() <= now)?
+            .remove();
+        calendar.filed -= page.places.len();
+        calendar.torn_off = Some(page.places.into_iter());
+    }
 }
 
 pub fn locks() -> usize {
@@ -74,5 +119,5 @@ pub fn locks() -> usize {
 
 pub fn any_lost() -> bool {
     let calendar = calendar();
-    calendar.alive > calendar.places.len()
+    calendar.alive > calendar.filed
 }

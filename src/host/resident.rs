@@ -67,8 +67,8 @@ impl<T: Stored> Boxed<T> {
 
     /// A later end needs nothing: the sweep finds that out when the reminder falls due.
     pub fn remind_earlier(&mut self, place: impl FnOnce() -> Place) {
-        let due = self.reminder.as_ref().and_then(Reminder::due);
-        if due.is_none() || self.object.abandoned_at() < due {
+        let planned = self.reminder.as_ref().zip(self.object.abandoned_at());
+        if !planned.is_some_and(|(reminder, moment)| reminder.covers(moment)) {
             self.remind(Some(place()));
         }
     }
