@@ -195,8 +195,9 @@ impl Spec {
         if varies { -least } else { least }
     }
 
-    /// Whether only parsing can tell the keys, since one follows an option's word.
-    pub const fn has_optional_key(&self) -> bool {
+    /// Whether only parsing can tell the keys: they are counted, or one follows an option's word.
+    /// Redis 7.0 and Valkey don't route by key specs, and would run such a command on any node.
+    pub const fn has_movable_keys(&self) -> bool {
         let mut rest = self.args;
         while let [arg, others @ ..] = rest {
             if let Shape::Block(
@@ -209,6 +210,9 @@ impl Spec {
                 ],
             ) = arg.shape
             {
+                return true;
+            }
+            if arg.repeats && matches!(arg.shape, Shape::Key(_)) {
                 return true;
             }
             rest = others;

@@ -68,7 +68,7 @@ impl Registrar<'_> {
                 words.into()
             })
         };
-        let flags = with(flags, spec.has_optional_key(), "getkeys-api");
+        let flags = with(flags, spec.has_movable_keys(), "getkeys-api");
         let categories = with(
             categories,
             self.has_category && spec.access != Access::Internal,
@@ -126,7 +126,7 @@ unsafe extern "C" fn run<C: Command>(
     let args = Args::new(const { &C::SPEC }, args);
     // SAFETY: the context is valid.
     let asks_for_keys = || unsafe { api!(RedisModule_IsKeysPositionRequest(ctx)) } != 0;
-    if const { C::SPEC.has_optional_key() } && asks_for_keys() {
+    if const { C::SPEC.has_movable_keys() } && asks_for_keys() {
         contain(|| {
             args.find_keys(|index, key_use| {
                 // SAFETY: this is a request for key positions, and `index` is that of an argument.
