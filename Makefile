@@ -1,5 +1,6 @@
 PREFIX ?= /usr/local
 SERVERS ?= system redis-8 valkey-9
+SEED ?= 1
 CARGO_TARGET_DIR ?= target
 
 NEED := scripts/need.sh
@@ -12,6 +13,7 @@ SPEED := cargo run --locked --release --package speed --
 
 .PHONY: module reference command run demo help
 .PHONY: test test-tools test-servers test-package lint
+.PHONY: fuzz chaos memcheck
 .PHONY: bench bench-quick bench-report package install
 
 module: ## Build the module (the default)
@@ -44,6 +46,21 @@ test-servers: test-tools ## Run the server tests on each of SERVERS; needs micro
 test-package: module command ## Try the tarball, make install, and builds from a git URL
 	@$(NEED) redis-server git
 	cargo test --locked --workspace --test package -- --ignored
+
+fuzz: CASES ?= 1000000
+fuzz: ## Try damaged payloads and commands on a release build [CASES=1000000] [SEED=1]
+	@$(NEED) compiler libclang redis-server
+	FUZZ_CASES=$(CASES) FUZZ_SEED=$(SEED) cargo test --locked --release --test damage -- --nocapture
+
+chaos: FAULTS ?= 30
+chaos: ## Check a cluster's history through kills, failovers and reshardings [FAULTS=30] [SEED=1]
+	@$(NEED) compiler libclang redis-server
+	CHAOS_FAULTS=$(FAULTS) CHAOS_SEED=$(SEED) cargo test --locked --test chaos -- --nocapture
+
+memcheck: SUITES ?= access damage disruption formats module recovery
+memcheck: ## Run server tests under valgrind [SUITES="directories of tests/"]
+	@$(NEED) compiler libclang redis-server valgrind
+	FUZZ_CASES=4000 scripts/memcheck.sh $(addprefix --test ,$(SUITES))
 
 lint: ## Run rustfmt, clippy and shellcheck
 	@$(NEED) compiler libclang shellcheck

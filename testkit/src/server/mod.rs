@@ -292,6 +292,11 @@ impl Drop for Server {
             eprintln!("--- server on port {}\n{}", self.port(), self.log_tail());
             return;
         }
+        // Valgrind looks for leaks only at an orderly exit.
+        if self.is_running() && std::env::var_os("MEMCHECK_REPORTS").is_some() {
+            self.resume();
+            self.shutdown("NOSAVE NOW FORCE");
+        }
         self.kill();
         let log = self.log();
         let failed = log.contains(CRASHED) || (log.contains(PANICKED) && !self.panics_expected);

@@ -1,0 +1,156 @@
+//! The contract, as rules about a history. Only two of them give way to lost writes.
+
+use std::collections::HashMap;
+
+use crate::history::{Event, Fact, Group, History};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rule {
+    NoRowBlocked,
+    NoNumberRepeats,
+    NoFillAcrossInvalidation,
+    /// Unless the invalidation may have been lost.
+    NoOldValueServed,
+    /// Unless the first grant may have been lost.
+    OneHolder,
+    FencesRise,
+    NoUnexpectedReply,
+}
+
+#[derive(Debug)]
+pub struct Violation<'a> {
+    pub rule: Rule,
+    #[expect(dead_code, reason = "read in a failure's message")]
+    events: [&'a Event; 2],
+}
+
+/// What an event is about. Only events about one thing can conflict.
+#[derive(PartialEq, Eq, Hash)]
+enum Subject {
+    Row(u64),
+    Number(i64),
+    Key(usize),
+    Lock,
+}
+
+pub fn violations(history: &History) -> Vec<Violation<'_>> {
+    let mut found = Vec::new();
+    let mut by_subject: HashMap<(Group, Subject), Vec<&Event>> = HashMap::new();
+    for event in &history.events {
+        let subject = match event.fact {
+            Fact::Committed { row } | Fact::Blocked { row } => Subject::Row(row),
+            Fact::Number(number) => Subject::Number(number),
+            Fact::Invalidated { key, .. } | Fact::Hit { key, .. } | Fact::Filled { key, .. } => {
+                Subject::Key(key)
+            }
+            Fact::Held { .. } => Subject::Lock,
+            Fact::Unexpected(_) => {
+                found.push(Violation {
+                    rule: Rule::NoUnexpectedReply,
+                    events: [event; 2],
+                });
+                continue;
+            }
+        };
+        by_subject
+            .entry((event.group, subject))
+            .or_default()
+            .push(event);
+    }
+    for events in by_subject.values_mut() {
+        events.sort_by_key(|event| event.span.end);
+        for (index, second) in events.iter().enumerate() {
+            found.extend(events[..index].iter().filter_map(|first| {
+                let rule = broken_rule(history, first, second)?;
+                Some(Violation {
+                    rule,
+                    events: [first, second],
+                })
+            }));
+        }
+    }
+    found
+}
+
+/// `first` was answered before `second` was.
+fn broken_rule(history: &History, first: &Event, second: &Event) -> Option<Rule> {
+    let in_turn = first.span.end < second.span.start;
+    match (&first.fact, &second.fact) {
+        (Fact::Committed { .. }, Fact::Blocked { .. }) if in_turn => Some(Rule::NoRowBlocked),
+        (Fact::Number(_), Fact::Number(_)) => Some(Rule::NoNumberRepeats),
+        (Fact::Invalidated { .. }, Fact::Filled { leased_by, .. })
+            if in_turn && *leased_by < first.span.start =>
+        {
+            Some(Rule::NoFillAcrossInvalidation)
+        }
+        (
+            Fact::Invalidated { version, .. },
+            Fact::Hit {
+                version: served, ..
+            },
+        ) if in_turn && served < version && !history.may_have_lost(first) => {
+            Some(Rule::NoOldValueServed)
+        }
+        (Fact::Held { fence, .. }, Fact::Held { fence: next, .. }) if in_turn && next <= fence => {
+            Some(Rule::FencesRise)
+        }
+        (Fact::Held { until, .. }, Fact::Held { until: other, .. })
+            if second.span.end < *until.min(other) && !history.may_have_lost(first) =>
+        {
+            Some(Rule::OneHolder)
+        }
+        _ => None,
+    }
+}
+
+#[test]
+fn each_rule_can_fail_and_only_two_give_way_to_a_loss() {
+    use std::time::{Duration, Instant};
+    let origin = Instant::now();
+    let at = |ms| origin + Duration::from_millis(ms);
+    let invalidated = || Fact::Invalidated { key: 0, version: 2 };
+    let held = |fence, until| Fact::Held {
+        fence,
+        until: at(until),
+    };
+    let filled = |leased_by| Fact::Filled {
+        key: 0,
+        leased_by: at(leased_by),
+    };
+    let hit = |version| Fact::Hit { key: 0, version };
+    let (committed, blocked) = (|| Fact::Committed { row: 1 }, || Fact::Blocked { row: 1 });
+    let (number, odd) = (|| Fact::Number(1), || Fact::Unexpected("ERR".into()));
+    use Rule::*;
+    for (first, second, rule, excused) in [
+        (committed(), blocked(), Some(NoRowBlocked), false),
+        (blocked(), committed(), None, false),
+        (number(), number(), Some(NoNumberRepeats), false),
+        (
+            invalidated(),
+            filled(5),
+            Some(NoFillAcrossInvalidation),
+            false,
+        ),
+        (invalidated(), filled(15), None, false),
+        (invalidated(), hit(1), Some(NoOldValueServed), true),
+        (invalidated(), hit(2), None, false),
+        (held(1, 50), held(2, 60), Some(OneHolder), true),
+        (held(1, 35), held(2, 60), None, false),
+        (held(2, 25), held(1, 60), Some(FencesRise), false),
+        (hit(1), odd(), Some(NoUnexpectedReply), false),
+    ] {
+        let event = |fact, start| Event {
+            span: at(start)..at(start + 10),
+            group: 0,
+            fact,
+        };
+        let mut history = History {
+            events: vec![event(first, 10), event(second, 30)],
+            losses: vec![],
+        };
+        let broken = |history: &History| violations(history).first().map(|found| found.rule);
+        assert_eq!(broken(&history), rule, "{history:?}");
+        history.losses.push((0, at(15)..at(25)));
+        assert_eq!(broken(&history), rule.filter(|_| !excused), "{history:?}");
+    }
+}

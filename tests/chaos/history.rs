@@ -1,0 +1,76 @@
+//! What the clients were told, and when writes may have been lost.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::time::Instant;
+
+/// From before a request to after its reply.
+pub type Span = Range<Instant>;
+
+/// A hash tag: one guard, one sequence, one lock and some cache keys.
+pub type Group = usize;
+
+#[derive(Clone, Debug)]
+pub enum Fact {
+    /// The row is in the database, and the guard has been told.
+    Committed {
+        row: u64,
+    },
+    Blocked {
+        row: u64,
+    },
+    Number(i64),
+    /// The database had reached this version before the invalidation began.
+    Invalidated {
+        key: usize,
+        version: u64,
+    },
+    Hit {
+        key: usize,
+        version: u64,
+    },
+    /// A fill was stored, under a lease that had been granted by then.
+    Filled {
+        key: usize,
+        leased_by: Instant,
+    },
+    /// The lock was granted, and its holder counted on it until then.
+    Held {
+        fence: i64,
+        until: Instant,
+    },
+    Unexpected(#[expect(dead_code, reason = "read in a failure's message")] String),
+}
+
+#[derive(Clone, Debug)]
+pub struct Event {
+    pub span: Span,
+    pub group: Group,
+    pub fact: Fact,
+}
+
+#[derive(Debug, Default)]
+pub struct History {
+    pub events: Vec<Event>,
+    /// Writes that were acknowledged in these spans may be gone.
+    pub losses: Vec<(Group, Span)>,
+}
+
+impl History {
+    pub fn may_have_lost(&self, event: &Event) -> bool {
+        let overlaps = |span: &Span| span.start <= event.span.end && event.span.start <= span.end;
+        self.losses
+            .iter()
+            .any(|(group, span)| *group == event.group && overlaps(span))
+    }
+
+    pub fn tally(&self) -> BTreeMap<String, usize> {
+        let mut tally = BTreeMap::new();
+        for event in &self.events {
+            let fact = format!("{:?}", event.fact).to_lowercase();
+            let kind = fact.split([' ', '(']).next().unwrap();
+            *tally.entry(kind.into()).or_default() += 1;
+        }
+        tally
+    }
+}

@@ -1,0 +1,93 @@
+//! A mixed workload on a cluster that is killed, failed over and resharded, and a check of
+//! everything its clients were told.
+//!
+//! `CHAOS_FAULTS` sets the number of faults. `CHAOS_SEED` sets their order and the clients'
+//! choices, though not how they interleave. `make chaos` is the long run.
+
+mod check;
+mod faults;
+mod history;
+mod worker;
+mod world;
+
+use std::collections::BTreeSet;
+use std::thread;
+
+use fastrand::Rng;
+use testkit::{Cluster, setting};
+
+use check::{Rule, violations};
+use faults::Fault;
+use history::History;
+use world::{Safety, World};
+
+const WORKERS: u64 = 4;
+
+fn run(faults: &[Fault], safety: Safety, seed: u64) -> History {
+    let mut cluster = Cluster::new(
+        Cluster::options().args("--appendonly yes --appendfsync no"),
+        1,
+    );
+    let world = World::create(cluster.client(), safety);
+    cluster.settle();
+    let mut rng = Rng::with_seed(seed);
+    thread::scope(|scope| {
+        let _stop = world.stop_on_drop();
+        for _ in 0..WORKERS {
+            let (world, client, rng) = (&world, cluster.client(), rng.fork());
+            scope.spawn(move || world.work(client, rng));
+        }
+        for fault in faults {
+            world.await_progress();
+            fault.strike(&mut cluster, &world, &mut rng);
+        }
+        world.await_progress();
+    });
+    world.check_every_row(cluster.client());
+    cluster.settle();
+    cluster.assert_replicas_agree();
+    world.into_history()
+}
+
+#[test]
+fn no_fault_breaks_the_contract() {
+    let count = setting("CHAOS_FAULTS", Fault::ALL.len() as u64) as usize;
+    let seed = setting("CHAOS_SEED", 1);
+    let mut faults: Vec<_> = Fault::ALL.into_iter().cycle().take(count).collect();
+    Rng::with_seed(seed).shuffle(&mut faults);
+
+    let history = run(&faults, Safety::Default, seed);
+    let tally = history.tally();
+    println!("CHAOS_SEED={seed}: {count} faults, {tally:?}");
+    let found = violations(&history);
+    assert!(
+        found.is_empty(),
+        "{} violations: {:#?}",
+        found.len(),
+        &found[..found.len().min(5)]
+    );
+    for kind in [
+        "committed",
+        "blocked",
+        "number",
+        "invalidated",
+        "hit",
+        "filled",
+        "held",
+    ] {
+        assert!(
+            tally.contains_key(kind),
+            "the run proves nothing about {kind}"
+        );
+    }
+}
+
+#[test]
+fn the_check_catches_what_a_failover_does_without_recovery() {
+    let history = run(&[Fault::FailOverWithLoss], Safety::Off, 1);
+    let broken: BTreeSet<_> = violations(&history)
+        .iter()
+        .map(|found| found.rule)
+        .collect();
+    assert_eq!(broken, [Rule::NoRowBlocked, Rule::NoNumberRepeats].into());
+}
