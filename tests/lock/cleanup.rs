@@ -37,6 +37,9 @@ fn assert_nothing_is_left(server: &Server, end: impl FnOnce(&mut Client)) {
     });
 }
 
+/// How long after its end a lock may be left for the sweep.
+const SWEEP_LAG_MS: i64 = 128;
+
 #[test]
 fn a_million_released_locks_leave_nothing() {
     assert_nothing_is_left(&Server::start(), |client| {
@@ -78,7 +81,7 @@ fn a_lock_is_swept_wherever_it_has_been_moved() {
         client.ok(movement);
         let payload = dump_a_lock(&mut client);
         client.ok(cmd!["RESTORE", "restored", 0, payload]);
-        clock.step(100);
+        clock.step(100 + SWEEP_LAG_MS);
         eventually(&format!("all is swept after {movement}"), || {
             client.info("keyspace").0.is_empty()
         });
@@ -96,20 +99,20 @@ fn the_sweep_spares_whatever_took_an_expired_locks_place() {
     let (clock, server) = frozen();
     let mut client = server.client();
     for key in ["renewed", "retaken", "overwritten", "shared", "witness"] {
-        client.int(["LOCK.ACQUIRE", key, "ann", "100", "SHARED"]);
+        client.int(["LOCK.ACQUIRE", key, "ann", "1000", "SHARED"]);
     }
     client.pipeline([
-        "LOCK.RENEW renewed ann 200",
+        "LOCK.RENEW renewed ann 2000",
         "DEL retaken",
-        "LOCK.ACQUIRE retaken bob 200",
+        "LOCK.ACQUIRE retaken bob 2000",
         "SET overwritten text",
-        "LOCK.ACQUIRE shared bob 200 SHARED",
-        "LOCK.RENEW witness ann 150",
+        "LOCK.ACQUIRE shared bob 2000 SHARED",
+        "LOCK.RENEW witness ann 1500",
     ]);
-    clock.step(150);
+    clock.step(1500 + SWEEP_LAG_MS);
     eventually("a sweep has run", || client.int("EXISTS witness") == 0);
     assert_eq!(client.int("DBSIZE"), 4);
-    clock.step(50);
+    clock.step(500);
     eventually("only the text is left", || client.int("DBSIZE") == 1);
     assert_eq!(client.text("GET overwritten"), "text");
 }
