@@ -2,7 +2,8 @@
 
 use crate::{Client, Server, cmd};
 
-const POLICIES: [&str; 8] = [
+/// Every `maxmemory-policy`.
+pub const POLICIES: [&str; 8] = [
     "allkeys-lru",
     "allkeys-lfu",
     "allkeys-random",

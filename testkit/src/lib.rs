@@ -28,7 +28,7 @@ pub use client::{Client, Info};
 pub use clock::{Clock, frozen};
 pub use cluster::{Cluster, ClusterClient, Migration, SLOTS, SlotMove, slot_of};
 pub use command::{Arg, Command, split_words};
-pub use eviction::Crowded;
+pub use eviction::{Crowded, POLICIES};
 pub use mariadb::{Mariadb, Session};
 pub use port::Port;
 pub use postgres::Postgres;

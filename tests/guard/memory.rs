@@ -1,6 +1,6 @@
 //! Guards on a server that is short of memory.
 
-use testkit::{Clock, cmd};
+use testkit::{Clock, POLICIES, cmd};
 
 use crate::limits::add_until_refused;
 use crate::rebuild::assert_void;
@@ -95,15 +95,10 @@ fn a_filter_grows_and_is_rebuilt_on_a_server_that_evicts() {
 #[test]
 fn no_policy_makes_a_guard_block_a_row() {
     let (_server, mut client) = start();
-    for policy in [
-        "allkeys-lru",
-        "allkeys-lfu",
-        "allkeys-random",
-        "volatile-lru",
-        "volatile-lfu",
-        "volatile-random",
-        "volatile-ttl",
-    ] {
+    for policy in POLICIES
+        .into_iter()
+        .filter(|&policy| policy != "noeviction")
+    {
         client.ok(format!("CONFIG SET maxmemory-policy {policy}"));
         armed(&mut client, "", 0..100);
         client.ok("EXPIRE f 10000");

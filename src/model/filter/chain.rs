@@ -1,11 +1,11 @@
-//! Growth. When every layer is full, a larger one with a smaller allowance of error is appended.
-//! Each allowance is a share of what the earlier ones left, so their sum stays below `ERROR`.
+//! A filter as a chain of layers. An item is in the filter if it is in any of them.
 
 use siphasher::sip128::SipHasher13;
 use smallvec::SmallVec;
 
 use super::cuckoo::Cuckoo;
 use super::digest::Digest;
+use super::growth::{allowance, next_capacity};
 use super::layer::{Layer, MAX_COUNT, Shape};
 use super::{Added, Memory, NoRoom, Plan};
 use crate::model::codec::{Damaged, Reader, Writer, require};
@@ -13,27 +13,10 @@ use crate::model::codec::{Damaged, Reader, Writer, require};
 /// Capacity at least doubles, so memory runs out long before this.
 const MAX_LAYERS: usize = 48;
 
-/// Below this capacity a few more bits an item cost little, and growth is likely.
-const SMALL: u64 = 100_000;
-
-/// The share of the error for a first layer that isn't small: its owner has sized it.
-const RESERVED_SHARE: f64 = 0.8;
-
-/// The share of the remaining error for any other layer.
-const GROWTH_SHARE: f64 = 0.15;
-
 /// A batch is worked on this many items at a time.
 const GROUP: usize = 128;
 
 type Group = SmallVec<[Digest; GROUP]>;
-
-fn allowance(plan: Plan, layer: usize) -> f64 {
-    let share = |layer| match layer {
-        0 if plan.capacity >= SMALL => RESERVED_SHARE,
-        _ => GROWTH_SHARE,
-    };
-    (0..layer).fold(plan.error, |left, older| left * (1.0 - share(older))) * share(layer)
-}
 
 #[derive(Clone, Copy)]
 struct Fill {
@@ -70,11 +53,7 @@ impl<L: Layer> Chain<L> {
 
     #[cold]
     fn grow(&mut self, memory: &mut impl Memory) -> Result<(), NoRoom> {
-        let capacity = match self.capacity() {
-            0 => self.plan.capacity,
-            small @ ..SMALL => 3 * small,
-            large => large,
-        };
+        let capacity = next_capacity(self.plan, self.capacity());
         let error = allowance(self.plan, self.layers.len());
         let shape = L::shape_for(capacity, error, &self.layers);
         if !self.accepts(shape) {

@@ -10,6 +10,7 @@ mod chain;
 mod compact;
 mod cuckoo;
 mod digest;
+mod growth;
 mod layer;
 mod repeats;
 #[cfg(test)]
