@@ -45,6 +45,20 @@ fn each_disconnect_serves_the_next_waiter() {
 }
 
 #[test]
+fn waiters_that_die_in_the_moment_of_their_grant_hold_nobody_up() {
+    let server = Server::start();
+    let mut holder = holding(&server, "ann", "");
+    let doomed = ["bob", "cy", "dee"].map(|owner| line_up(&server, owner, "BOUND"));
+    let mut survivor = line_up(&server, "eve", "");
+    // The server meets the release and the closed connections in one turn of its loop.
+    server.pause();
+    holder.send("LOCK.RELEASE door ann");
+    drop(doomed);
+    server.resume();
+    assert_eq!(survivor.receive(), door(&mut server.client(), "token"));
+}
+
+#[test]
 fn a_bound_lock_still_expires_and_the_old_connection_then_has_no_say() {
     let (clock, server) = frozen();
     let mut client = server.client();

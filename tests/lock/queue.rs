@@ -121,12 +121,9 @@ fn a_grant_to_a_client_that_vanishes_before_the_reply_is_handed_on() {
     let server = Server::start();
     let mut client = server.client();
     take(&mut client, "ann", "").int();
-    // Redis 7.0 queues the reply during the release, so there it takes BOUND.
-    let options = if server.version() < (7, 2) {
-        "BOUND"
-    } else {
-        ""
-    };
+    // Redis 7.0 and Valkey queue the reply during the release, so there it takes BOUND.
+    let replies_at_once = server.is_valkey() || server.version() < (8, 0);
+    let options = if replies_at_once { "BOUND" } else { "" };
     let doomed = line_up(&server, "doomed", options);
     let mut next = line_up(&server, "next", "");
     let address = doomed.stream().local_addr().expect("an open socket");
