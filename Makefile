@@ -12,8 +12,8 @@ STAGE := $(CARGO_TARGET_DIR)/package
 SPEED := cargo run --locked --release --package speed --
 
 .PHONY: module reference command run demo help
-.PHONY: test test-tools test-servers test-package lint
 .PHONY: fuzz chaos memcheck
+.PHONY: test test-tools test-servers test-package lint test-languages lint-languages
 .PHONY: bench bench-quick bench-report package install
 
 module: ## Build the module (the default)
@@ -61,6 +61,15 @@ memcheck: SUITES ?= access damage disruption formats module recovery
 memcheck: ## Run server tests under valgrind [SUITES="directories of tests/"]
 	@$(NEED) compiler libclang redis-server valgrind
 	FUZZ_CASES=4000 scripts/memcheck.sh $(addprefix --test ,$(SUITES))
+
+test-languages: ## Run the Python, Node, Go and PHP examples
+	@$(NEED) compiler libclang redis-server python node go php
+	$(MAKE) -C examples/clients build
+	cargo test --locked --workspace --test languages -- --ignored
+
+lint-languages: ## Run the linters and type checkers of those examples
+	@$(NEED) python node go php go-staticcheck phpcs
+	$(MAKE) -C examples/clients lint
 
 lint: ## Run rustfmt, clippy and shellcheck
 	@$(NEED) compiler libclang shellcheck

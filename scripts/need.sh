@@ -23,6 +23,15 @@ missing_packages() {
     words) exists /usr/share/dict/american-english-huge || echo wamerican-huge ;;
     setsid) have setsid || echo util-linux ;;
     script) have script || echo bsdutils ;;
+    python) python3 -c 'import ensurepip' 2>/dev/null || echo python3-venv ;;
+    node) have npm || echo npm ;;
+    go)
+        have go || echo golang-go
+        exists /usr/share/gocode/src/github.com/mna/redisc || echo golang-github-mna-redisc-dev
+        exists /usr/share/gocode/src/github.com/gomodule/redigo || echo golang-github-gomodule-redigo-dev
+        ;;
+    php) php --ri redis &>/dev/null || echo php-cli php-redis ;;
+    phpcs) have phpcs || echo php-codesniffer php-xml ;;
     *) have "$1" || echo "$1" ;;
     esac
 }
