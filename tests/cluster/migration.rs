@@ -70,6 +70,8 @@ fn leases_locks_and_marks_move_with_their_slot_and_waiters_ask_again() {
         client.ok("CACHE.INVALIDATE {t}changed");
         let mark = client.ok("CACHE.BEGINWRITE {t}marked 600000").int();
         let fence = client.ok("LOCK.ACQUIRE {t}job first 600000").int();
+        client.ok("CACHE.SET {t}outdated old");
+        client.ok("CACHE.INVALIDATE {t}outdated VERSION 5");
         let number = client.ok("SEQ.NEXT {t}serial").int();
         let waiters = park_waiters(cluster.server_of("t"));
 
@@ -78,6 +80,8 @@ fn leases_locks_and_marks_move_with_their_slot_and_waiters_ask_again() {
             assert_told_to_ask_again(&waiter.receive());
         }
         assert_eq!(client.ok("SEQ.NEXT {t}serial"), number + 1);
+        assert_eq!(client.ok("CACHE.SET {t}outdated old VERSION 4"), 0);
+        assert_eq!(client.ok("CACHE.GET {t}outdated").read().status, "miss");
         assert_eq!(
             client.ok(cmd!["CACHE.FILL", "{t}changed", voided, "old"]),
             0
@@ -90,7 +94,7 @@ fn leases_locks_and_marks_move_with_their_slot_and_waiters_ask_again() {
         assert_eq!(reader.receive().read().pair(), ("hit", Some("v")));
         assert_eq!(client.ok("LOCK.RELEASE {t}job first"), 1);
         assert!(second.receive().int() > fence);
-        client.ok("DEL {t}row {t}job");
+        client.ok("DEL {t}row {t}job {t}outdated");
         await_empty(&cluster, from);
         cluster.assert_replicas_agree();
     }
@@ -136,7 +140,10 @@ fn a_lock_that_has_moved_is_cleared_away_when_it_ends() {
 
 #[test]
 fn a_recovery_holds_for_objects_that_move_before_they_are_read() {
-    let mut cluster = Cluster::new(Cluster::options().args("--appendonly yes"), 0);
+    let mut cluster = Cluster::new(
+        Cluster::options().args("--appendonly yes --appendfsync always"),
+        0,
+    );
     let mut client = cluster.client();
     client.ok("GUARD.ADD {t}users 1");
     client.ok("SEQ.CREATE {t}serial");
@@ -241,4 +248,29 @@ fn a_waiter_woken_as_its_slot_leaves_gets_one_reply_and_no_unseen_grant() {
     eventually("the lock is held only if its holder was told", || {
         admin.call("LOCK.INFO {t}job").is_nil() != was_granted
     });
+}
+
+#[test]
+fn a_grant_by_a_timer_during_an_atomic_migration_moves_too() {
+    let cluster = Cluster::start();
+    if !cluster.migrations().contains(&Migration::Atomic) {
+        return;
+    }
+    let mut admin = cluster.server_of("t").client();
+    let lease = admin.read("CACHE.LOCKGET {t}row LEASE 600000").token();
+    admin.ok("LOCK.ACQUIRE {t}job first 600000");
+    let [mut reader, mut second] = park_waiters(cluster.server_of("t"));
+    admin.ok("CONFIG SET rdb-key-save-delay 900000");
+    let (lease, fence) = thread::scope(|scope| {
+        scope.spawn(|| move_slot(&cluster, Migration::Atomic));
+        eventually("the snapshot has begun", || {
+            admin.info("stats").int("total_forks") > 0
+        });
+        admin.ok(cmd!["CACHE.RENEW", "{t}row", lease, 1]);
+        admin.ok("LOCK.RENEW {t}job first 1");
+        (reader.receive().read().token(), second.receive())
+    });
+    let mut client = cluster.client();
+    assert_eq!(client.ok("LOCK.INFO {t}job").map()["token"], fence);
+    assert_eq!(client.ok(cmd!["CACHE.FILL", "{t}row", lease, "v"]), 1);
 }

@@ -2,5 +2,7 @@
 
 mod clean;
 mod crash;
+mod guarantees;
 mod promotion;
+mod removal;
 mod scene;

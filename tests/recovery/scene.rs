@@ -52,15 +52,18 @@ impl Scene {
         client.ok("GUARD.ADD users late");
         client.ok("GUARD.ADD cuckoo late");
         client.ok("CACHE.INVALIDATE row");
-        client.ok("SET witness 1");
+        client.ok("CACHE.INVALIDATE value VERSION 6");
+        client.ok(cmd!["CACHE.BEGINWRITE", "unmarked", HOUR]);
         self.last_number = client.ok("SEQ.RANGE serial 900000").ints()[1];
         self.newest_token = client.int(cmd!["LOCK.ACQUIRE", "lost", "me", HOUR]);
     }
 
-    /// For a server that has the first writes and lacks the later ones.
+    /// For a server that has the first writes and lacks the later ones: the lock and the mark are
+    /// gone, and the invalidated value is back.
     #[track_caller]
     pub fn assert_recovered_from_loss(&mut self, server: &Server) {
-        assert_eq!(connect(server).int("EXISTS witness"), 0, "nothing was lost");
+        let kept = connect(server).int("EXISTS lost unmarked");
+        assert_eq!(kept, 0, "nothing was lost");
         self.assert_recovered(server);
     }
 
@@ -75,6 +78,8 @@ impl Scene {
         let arm = client.error(cmd!["GUARD.ARM", "users", "TOKEN", self.rebuild]);
         assert!(arm.starts_with("NOREBUILD"), "{arm}");
         assert_eq!(client.int(cmd!["CACHE.FILL", "row", self.lease, "old"]), 0);
+        let second_loader = client.read("CACHE.LOCKGET row").token();
+        client.ok(cmd!["CACHE.ABORT", "row", second_loader]);
         self.assert_new_number(&mut client);
         self.assert_survivors_stand(&mut client);
     }

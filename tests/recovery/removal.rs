@@ -1,0 +1,52 @@
+//! What goes with a key that is deleted or evicted.
+
+use testkit::{Client, Server, cmd, eventually};
+
+const KEYS: [&str; 5] = ["loading", "outdated", "marked", "floored", "settling"];
+
+fn an_entry_takes_all_its_state_with_it(remove: impl Fn(&mut Client)) {
+    let server = Server::with("--maxmemory-policy allkeys-random");
+    let mut client = server.client();
+    let first = client.read("CACHE.LOCKGET loading LEASE 600000").token();
+    client.ok("CACHE.SET outdated old");
+    client.ok("CACHE.INVALIDATE outdated STALE 600000");
+    client.ok("CACHE.BEGINWRITE marked 600000");
+    client.ok("CACHE.INVALIDATE floored VERSION 5");
+    client.ok("CACHE.INVALIDATE settling SETTLE 600000");
+    remove(&mut client);
+
+    assert!(client.read("CACHE.LOCKGET loading").token() > first);
+    assert_eq!(client.int(cmd!["CACHE.FILL", "loading", first, "old"]), 0);
+    assert_eq!(client.read("CACHE.GET outdated").pair(), ("miss", None));
+    assert_eq!(client.read("CACHE.LOCKGET marked").status, "load");
+    assert_eq!(client.int("CACHE.SET floored older VERSION 4"), 1);
+    assert!(client.ok("CACHE.INFO settling").is_nil());
+}
+
+#[test]
+fn del_takes_an_entry_with_all_its_state() {
+    an_entry_takes_all_its_state_with_it(|client| {
+        client.pipeline(KEYS.map(|key| ["DEL", key]));
+    });
+}
+
+#[test]
+fn eviction_takes_an_entry_with_all_its_state() {
+    an_entry_takes_all_its_state_with_it(|client| {
+        client.ok("CONFIG SET maxmemory 1");
+        eventually("everything is evicted", || client.int("DBSIZE") == 0);
+        client.ok("CONFIG SET maxmemory 0");
+    });
+}
+
+#[test]
+fn del_frees_a_lock_and_ends_a_sequence() {
+    let server = Server::start();
+    let mut client = server.client();
+    let first = client.int("LOCK.ACQUIRE job first 600000");
+    client.ok("SEQ.CREATE serial");
+    assert_eq!(client.int("DEL job serial"), 2);
+    assert!(client.int("LOCK.ACQUIRE job second 600000") > first);
+    assert_eq!(client.int("LOCK.RENEW job first 600000"), 0);
+    assert!(client.error("SEQ.NEXT serial").starts_with("NOSEQ"));
+}
