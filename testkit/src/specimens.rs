@@ -122,13 +122,20 @@ impl Specimen {
         let key = format!("{prefix}{name}");
         let items: String = (0..100).map(|item| format!(" {item}")).collect();
         let recipe = recipe.replace("$items", &items).replace("$long", LONG);
-        let mut token = 1;
-        for step in recipe.replace('@', &key).split(';') {
-            let reply = client.ok(step.replace("$token", &token.to_string()));
-            token = token_in(&reply).unwrap_or(token);
-        }
+        let token = client.run_recipe(&recipe.replace('@', &key));
         let role = name.split(':').next().expect("a role");
         Self { key, role, token }
+    }
+}
+
+impl Client {
+    /// Runs commands separated by `;`, where `$token` is the last token that a reply gave.
+    /// Returns that token, or else 1.
+    pub fn run_recipe(&mut self, recipe: &str) -> i64 {
+        recipe.split_terminator(';').fold(1, |token, step| {
+            let reply = self.ok(step.replace("$token", &token.to_string()));
+            token_in(&reply).unwrap_or(token)
+        })
     }
 }
 

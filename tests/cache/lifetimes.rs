@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use testkit::{Clock, Server, cmd};
+use testkit::{Server, cmd, frozen};
 
 use crate::timeline::play;
 
@@ -159,8 +159,7 @@ fn notafter_belongs_to_each_lease() {
 
 #[test]
 fn jitter_spreads_lifetimes_downwards_and_spares_fixed_deadlines() {
-    let clock = Clock::stopped_at("2040-01-01T00:00:00Z");
-    let server = Server::builder().clock(&clock).start();
+    let (_clock, server) = frozen();
     let mut client = server.client();
     let deadline = client.now_ms() + 100_000;
     for (lifetime, shortest) in [

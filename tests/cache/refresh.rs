@@ -1,6 +1,6 @@
 //! Reloading a value before it ends.
 
-use testkit::{Clock, Server};
+use testkit::frozen;
 
 use crate::timeline::play;
 
@@ -90,8 +90,7 @@ fn a_hot_key_passes_twenty_lifetimes_without_a_miss() {
     const LIFE_MS: i64 = 1000;
     const LOAD_MS: i64 = 60;
     const READ_EVERY_MS: i64 = 20;
-    let clock = Clock::stopped_at("2040-01-01T00:00:00Z");
-    let server = Server::builder().clock(&clock).start();
+    let (clock, server) = frozen();
     let mut client = server.client();
     let first = client.read("CACHE.LOCKGET k").token();
     clock.step(LOAD_MS);

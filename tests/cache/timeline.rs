@@ -31,15 +31,9 @@ struct Timeline {
 
 /// Jitter is off, unless the script asks for it.
 pub fn play(script: &str) {
-    let clock = Clock::running();
-    clock.set("2039-12-31T00:00:00Z");
+    let clock = Clock::stopped_at(START);
     let trio = Trio::from(Server::builder().clock(&clock).args("--hz 100"));
     trio.client().ok("CONFIG SET cacheguard.jitter-percent 0");
-    eventually("the replica is online", || {
-        trio.client().int("WAIT 1 10") == 1
-    });
-    clock.stop();
-    clock.set(START);
     let mut timeline = Timeline {
         clients: BTreeMap::from([("replica".into(), trio.replica.client())]),
         tokens: BTreeMap::new(),

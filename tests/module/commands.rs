@@ -1,4 +1,4 @@
-//! A working call of every command. Its keys are `k1`, `k2` and `k3`.
+//! A working call of every command. Its keys are `k1`, `k2` and `k3`; `$` is its setup's token.
 
 use testkit::Client;
 
@@ -76,7 +76,13 @@ impl Call {
 
     /// Empties the server, runs the setup, and returns the line to send.
     pub fn prepare(&self, client: &mut Client) -> String {
-        println!("{}", self.line);
-        crate::prepare(client, &format!("FLUSHALL;{}", self.setup), self.line)
+        self.prepare_for(client, self.line)
+    }
+
+    /// For another form of the same command.
+    pub fn prepare_for(&self, client: &mut Client, line: &str) -> String {
+        println!("{line}");
+        let token = client.run_recipe(&format!("FLUSHALL;{}", self.setup));
+        line.replace('$', &token.to_string())
     }
 }

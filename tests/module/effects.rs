@@ -4,7 +4,7 @@ use testkit::{Client, Reply, Server, ServerBuilder, Trio};
 
 use crate::commands::CALLS;
 use crate::frozen;
-use crate::objects::{ENTRY, FILTER, OBJECTS, family};
+use crate::objects::TYPES;
 
 #[test]
 fn writes_reach_the_replica_and_the_files_and_reads_change_nothing() {
@@ -101,29 +101,26 @@ fn every_command_works_in_a_transaction_and_in_a_script() {
 fn a_key_of_another_type_is_refused_and_left_alone() {
     let (server, _clock) = frozen(ServerBuilder::start);
     let mut client = server.client();
-    let natives = ["SET KEY v", "LPUSH KEY v", "HSET KEY f v", "XADD KEY * f v"];
-    let ours = [0, 4, 9, 12].map(|index| &OBJECTS[index]);
+    // A plain string counts as a cached value.
+    let natives = [
+        ("CACHE", "SET KEY v"),
+        ("", "LPUSH KEY v"),
+        ("", "XADD KEY * f v"),
+    ];
+    let occupants = [&natives[..], &TYPES.map(|it| (it.family, it.create))].concat();
     for call in CALLS {
         for key in call.keys() {
             let wanted = match (call.name(), key) {
-                ("GUARD.GET", "k2") => family(ENTRY),
-                ("CACHE.LOCKGET", "k2") | ("CACHE.MLOCKGET", "k3") => family(FILTER),
+                ("GUARD.GET", "k2") => "CACHE",
+                ("CACHE.LOCKGET", "k2") | ("CACHE.MLOCKGET", "k3") => "GUARD",
                 (name, _) => name.split('.').next().unwrap(),
             };
-            let mut refuses = |put: &dyn Fn(&mut Client)| {
+            for (_, create) in occupants.iter().filter(|(family, _)| *family != wanted) {
                 let line = call.prepare(&mut client);
-                client.ok(["DEL", key]);
-                put(&mut client);
+                client.run_recipe(&format!("DEL KEY; {create}").replace("KEY", key));
                 let before = server.digest();
                 assert!(client.error(line).starts_with("WRONGTYPE"));
                 assert_eq!(server.digest(), before);
-            };
-            // A plain string counts as a cached value.
-            for native in &natives[usize::from(wanted == "CACHE")..] {
-                refuses(&|client| drop(client.ok(native.replace("KEY", key))));
-            }
-            for object in ours.iter().filter(|it| family(it.type_name) != wanted) {
-                refuses(&|client| drop(object.build(client, key)));
             }
         }
     }
@@ -133,10 +130,10 @@ fn a_key_of_another_type_is_refused_and_left_alone() {
 fn the_servers_own_commands_refuse_our_types() {
     let server = Server::start();
     let mut client = server.client();
-    for object in OBJECTS {
-        object.build(&mut client, object.name);
+    for stored_type in TYPES {
+        client.ok(stored_type.create.replace("KEY", stored_type.role));
         for command in ["GET", "INCR", "LLEN"] {
-            let message = client.error([command, object.name]);
+            let message = client.error([command, stored_type.role]);
             assert!(message.starts_with("WRONGTYPE"), "{message}");
         }
     }

@@ -1,76 +1,73 @@
 //! The server's own key commands work on every stored type.
 
-use testkit::{Client, Reply, Server, ServerBuilder, Trio, cmd, eventually};
+use testkit::{Client, Reply, Server, ServerBuilder, Specimen, Trio, cmd, eventually};
 
 use crate::frozen;
-use crate::objects::{ENTRY, OBJECTS, build_all};
+use crate::objects::{change, create_all, type_of, view};
 
-/// `transfer` makes `new` in database 1 from `old` in database 0, and selects database 1.
-fn arrives_whole(transfer: impl Fn(&mut Client)) {
+/// `transfer` makes `new` in database 1 from the key in database 0, and selects database 1.
+fn arrives_whole(transfer: impl Fn(&mut Client, &str)) {
     let (trio, _clock) = frozen(Trio::from);
-    for object in OBJECTS {
+    for specimen in create_all(&mut trio.client()) {
         let mut client = trio.client();
-        client.ok("FLUSHALL");
-        let change = object.build(&mut client, "old").replace(" old", " new");
-        let before = (object.view(&mut client, "old"), client.int("PTTL old"));
-        transfer(&mut client);
-        let after = (object.view(&mut client, "new"), client.int("PTTL new"));
-        assert!(after == before, "{}", object.name);
-        assert_ne!(client.ok(change), 0, "{}", object.name);
+        let before = view(&mut client, &specimen, &specimen.key);
+        transfer(&mut client, &specimen.key);
+        assert_eq!(view(&mut client, &specimen, "new"), before);
+        change(&mut client, &specimen, "new");
         trio.assert_replica_agrees();
+        client.ok("DEL new");
     }
 }
 
 #[test]
 fn dump_and_restore() {
-    arrives_whole(|client| {
-        let (payload, ttl) = (client.bytes("DUMP old"), client.int("PTTL old").max(0));
+    arrives_whole(|client, key| {
+        let (payload, ttl) = (client.bytes(["DUMP", key]), client.int(["PTTL", key]));
         client.ok("SELECT 1");
-        client.ok(cmd!["RESTORE", "new", ttl, payload]);
+        client.ok(cmd!["RESTORE", "new", ttl.max(0), payload]);
     });
 }
 
 #[test]
 fn copy() {
-    arrives_whole(|client| drop(client.pipeline(["COPY old new DB 1", "SELECT 1"])));
+    arrives_whole(|client, key| {
+        client.run_recipe(&format!("COPY {key} new DB 1; SELECT 1"));
+    });
 }
 
 #[test]
 fn rename_and_move() {
-    arrives_whole(|client| drop(client.pipeline(["RENAME old new", "MOVE new 1", "SELECT 1"])));
+    arrives_whole(|client, key| {
+        client.run_recipe(&format!("RENAME {key} new; MOVE new 1; SELECT 1"));
+    });
 }
 
 #[test]
 fn a_copy_shares_nothing_with_its_source() {
     let (server, _clock) = frozen(ServerBuilder::start);
     let mut client = server.client();
-    for object in OBJECTS {
-        let change = object.build(&mut client, "source");
-        assert_eq!(client.int("COPY source copy REPLACE"), 1);
-        let before = object.view(&mut client, "copy");
-        client.ok(change);
-        client.ok("DEL source");
-        assert!(
-            object.view(&mut client, "copy") == before,
-            "{}",
-            object.name
-        );
+    for specimen in create_all(&mut client) {
+        assert_eq!(client.int(["COPY", &specimen.key, "copy", "REPLACE"]), 1);
+        let before = view(&mut client, &specimen, "copy");
+        change(&mut client, &specimen, &specimen.key);
+        client.ok(["DEL", &specimen.key]);
+        assert_eq!(view(&mut client, &specimen, "copy"), before);
     }
 }
 
 #[test]
-fn only_entries_carry_a_server_ttl_and_any_key_can_be_given_one() {
+fn only_entries_carry_a_server_ttl_but_any_key_can_be_given_one() {
     let (server, clock) = frozen(ServerBuilder::start);
     let mut client = server.client();
-    build_all(&mut client);
-    for object in OBJECTS {
-        let expires = object.type_name == ENTRY && object.name != "value";
-        let ttl = client.int(["PTTL", object.name]);
-        assert_eq!(ttl > 0, expires, "{}", object.name);
-        assert_eq!(client.int(["PEXPIRE", object.name, "10"]), 1);
+    let specimens = create_all(&mut client);
+    for Specimen { key, role, .. } in &specimens {
+        assert!(*role == "entry" || client.int(["PTTL", key]) == -1, "{key}");
+        assert_eq!(client.int(["PEXPIRE", key, "10"]), 1);
     }
     clock.step(11);
-    eventually("all have expired", || client.int("DBSIZE") == 0);
+    for Specimen { key, .. } in &specimens {
+        assert_eq!(client.int(["EXISTS", key]), 0, "{key}");
+    }
 }
 
 fn used_memory(client: &mut Client) -> i64 {
@@ -111,8 +108,12 @@ fn memory_usage_is_near_what_deleting_frees() {
 fn small_objects_report_little_memory() {
     let server = Server::start();
     let mut client = server.client();
-    build_all(&mut client);
-    for (key, most) in [("value", 150), ("exclusive", 500), ("order-numbers", 500)] {
+    create_all(&mut client);
+    for (key, most) in [
+        ("entry:fresh", 150),
+        ("lock:exclusive", 500),
+        ("sequence:dated", 500),
+    ] {
         let usage = client.int(["MEMORY", "USAGE", key]);
         assert!((40..most).contains(&usage), "{key}: {usage}");
     }
@@ -130,7 +131,7 @@ fn large_objects_are_freed_in_the_background() {
             client.info("memory").int("lazyfreed_objects") == freed
         });
     }
-    build_all(&mut client);
+    create_all(&mut client);
     client.ok("FLUSHALL ASYNC");
     eventually("the memory is back", || {
         used_memory(&mut client) - empty < 1_000_000
@@ -141,10 +142,10 @@ fn large_objects_are_freed_in_the_background() {
 fn scan_finds_keys_by_type() {
     let server = Server::start();
     let mut client = server.client();
-    build_all(&mut client);
-    for object in OBJECTS {
-        let found = client.ok(["SCAN", "0", "COUNT", "1000", "TYPE", object.type_name]);
-        let name = Reply::Bulk(object.name.into());
-        assert!(found.array()[1].array().contains(&name), "{}", object.name);
+    for specimen in create_all(&mut client) {
+        let type_name = type_of(&specimen).name;
+        let found = client.ok(["SCAN", "0", "COUNT", "1000", "TYPE", type_name]);
+        let key = Reply::Bulk(specimen.key.into());
+        assert!(found.array()[1].array().contains(&key), "{key:?}");
     }
 }

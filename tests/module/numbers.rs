@@ -104,9 +104,8 @@ fn try_number(trio: &Trio, call: &Call, (label, form): (&str, &str), number: &st
         "" => format!("{} {label} {number}", call.line),
         _ => form.replace("CALL", call.line).replace('#', number),
     };
-    println!("{line}");
     let mut client = trio.client();
-    let line = crate::prepare(&mut client, &format!("FLUSHALL;{}", call.setup), &line);
+    let line = call.prepare_for(&mut client, &line);
     let before = trio.primary.digest();
     let reply = client.call(line);
     if reply.is_error() {
