@@ -48,9 +48,10 @@ test-package: module command ## Try the tarball, make install, and builds from a
 	cargo test --locked --workspace --test package -- --ignored
 
 fuzz: CASES ?= 1000000
-fuzz: ## Try damaged payloads and commands on a release build [CASES=1000000] [SEED=1]
-	@$(NEED) compiler libclang redis-server
-	FUZZ_CASES=$(CASES) FUZZ_SEED=$(SEED) cargo test --locked --release --test damage -- --nocapture
+fuzz: module ## Try damaged payloads and commands on a release build [CASES=1000000] [SEED=1]
+	@$(NEED) redis-server
+	CACHEGUARD_MODULE=$(MODULE) FUZZ_CASES=$(CASES) FUZZ_SEED=$(SEED) \
+		cargo test --locked --test damage -- --nocapture
 
 chaos: FAULTS ?= 30
 chaos: ## Check a cluster's history through kills, failovers and reshardings [FAULTS=30] [SEED=1]
