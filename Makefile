@@ -92,9 +92,9 @@ bench-quick: ## Run the main rows at small sizes, in about a minute
 	@$(NEED) redis-server
 	$(SPEED) --quick $(ROWS)
 
-bench-report: ## Run every row, and rewrite docs/benchmarks.md and docs/speed.svg
+bench-report: ## Run every row, and rewrite docs/benchmarks.md and docs/speed.svg [ROWS=only these]
 	@$(NEED) redis-server mariadb
-	$(SPEED) --report
+	$(SPEED) --report $(ROWS)
 
 package: module command ## Build the release tarball
 	rm -rf "$(STAGE)/$(PACKAGE)"

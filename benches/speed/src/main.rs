@@ -16,7 +16,6 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use bench::Bench;
-use row::Row;
 use sections::{SECTIONS, Section};
 
 fn main() -> ExitCode {
@@ -29,14 +28,18 @@ fn main() -> ExitCode {
     };
 
     let mut bench = Bench::new(quick, names);
+    let Ok(earlier_rows) = report.then(|| report::earlier_rows(&bench)).transpose() else {
+        eprintln!("A report of some rows needs a full report before it.");
+        return ExitCode::FAILURE;
+    };
     let failed: Vec<_> = SECTIONS.iter().filter(|s| !run(s, &mut bench)).collect();
     if bench.rows.is_empty() && bench.skipped.is_empty() && failed.is_empty() {
         eprintln!("No row has such a name.");
         return usage();
     }
     summarize(&bench);
-    if report {
-        report::write(&bench).expect("the report can be written");
+    if let Some(earlier_rows) = earlier_rows {
+        report::write(&bench, earlier_rows).expect("the report can be written");
     }
     for section in &failed {
         eprintln!("FAILED: {}", section.name);
@@ -63,7 +66,7 @@ fn summarize(bench: &Bench) {
             .iter()
             .filter(move |r| r.meets_target() == Some(met))
     };
-    let missed: Vec<_> = judged(false).map(|row: &Row| row.name.as_str()).collect();
+    let missed: Vec<_> = judged(false).map(|row| row.name.as_str()).collect();
     let met = judged(true).count();
     println!(
         "\n{met} targets met, {} missed {}",

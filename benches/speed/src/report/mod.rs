@@ -13,15 +13,18 @@ use crate::row::Row;
 /// The rows of the last report, so that a run of a few rows replaces only those.
 const LAST_REPORT: &str = "target/speed-report.json";
 
-pub fn write(bench: &Bench) -> io::Result<()> {
+/// The rows that this run's are to be merged into.
+pub fn earlier_rows(bench: &Bench) -> io::Result<Vec<Row>> {
+    if !bench.is_partial() {
+        return Ok(Vec::new());
+    }
+    let json = fs::read(workspace_root().join(LAST_REPORT))?;
+    Ok(serde_json::from_slice(&json)?)
+}
+
+pub fn write(bench: &Bench, earlier_rows: Vec<Row>) -> io::Result<()> {
     let root = workspace_root();
-    let rows = match bench.is_partial() {
-        true => merged(
-            serde_json::from_slice(&fs::read(root.join(LAST_REPORT))?)?,
-            &bench.rows,
-        ),
-        false => bench.rows.clone(),
-    };
+    let rows = merged(earlier_rows, &bench.rows);
     fs::create_dir_all(root.join("target"))?;
     fs::write(root.join(LAST_REPORT), serde_json::to_vec(&rows)?)?;
     fs::write(root.join("docs/benchmarks.md"), page::render(bench, &rows))?;
