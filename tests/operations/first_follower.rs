@@ -18,7 +18,7 @@ fn write(client: &mut Client, round: usize) {
 
 /// A server that has had time to see that it is alone.
 fn lone_primary() -> Server {
-    let server = Server::start();
+    let server = Server::with("--repl-backlog-size 1gb");
     let mut client = server.client();
     client.ok("SEQ.CREATE serial");
     let started = client.now_ms();
