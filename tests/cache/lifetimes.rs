@@ -42,6 +42,22 @@ fn a_deadline_in_the_past_drops_the_old_value() {
 }
 
 #[test]
+fn the_keys_ttl_follows_from_the_entry() {
+    play(
+        "
+        CACHE.SET k v PX 1000
+        PERSIST k       -> 1
+        at 1000
+        CACHE.GET k     -> miss - 0
+        CACHE.LOCKGET k -> load - $a
+        PEXPIRE k 5     -> 1
+        CACHE.FILL k $a v
+        PTTL k          -> 300000
+        ",
+    );
+}
+
+#[test]
 fn a_value_kept_for_ever_is_never_refreshed() {
     play(
         "
