@@ -151,6 +151,17 @@ fn real_ids_that_resemble_mangled_ones_load_as_they_are() {
 }
 
 #[test]
+fn an_odd_line_among_many_plain_ones_is_still_seen() {
+    let server = Server::start();
+    let around = |odd: &str| format!("{}{odd}\n{}", lines(0..40_000), lines(40_000..50_000));
+    load(&server.url(), &[EXACT], around("\n \"odd\"\r\n")).assert(0, "with 50001 ids");
+    assert_guard(&mut server.client(), "pass", 0..50_000);
+    assert_guard(&mut server.client(), "pass", ["odd"]);
+    load(&server.url(), &[], around("4.2E+15")).assert(65, "line 40001:");
+    load(&server.url(), &[], around("1234567890123450000000")).assert(65, "rounded");
+}
+
+#[test]
 fn a_long_table_loses_no_row_between_buffers() {
     let server = Server::start();
     let rows = (0..60_000).map(|id| format!("\"a\r\nb\",{id}\r"));

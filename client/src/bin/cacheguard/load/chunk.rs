@@ -29,6 +29,13 @@ impl Chunk {
         self.bytes += id.len() + 1;
     }
 
+    /// `lines` are `count` ids that aren't awkward, each with its LF.
+    pub fn push_lines(&mut self, lines: &[u8], count: u64) {
+        self.lines.extend_from_slice(lines);
+        self.count += count;
+        self.bytes += lines.len();
+    }
+
     pub fn take_if_full(&mut self) -> Option<Self> {
         (self.bytes >= CHUNK_BYTES).then(|| std::mem::take(self))
     }

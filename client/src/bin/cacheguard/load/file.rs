@@ -1,12 +1,14 @@
 //! Ids from a file or a pipe: one a line, or a column of a table.
 
-use std::io::{BufRead, BufReader, IsTerminal, Read, Seek};
+use std::io::{BufRead, BufReader, IsTerminal, Read};
 use std::os::fd::AsFd;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use anyhow::{Context, anyhow, ensure};
 use encoding_rs::Encoding;
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use memchr::memchr_iter;
 use tokio::sync::mpsc::Sender;
 
 use super::Tally;
@@ -41,7 +43,7 @@ pub struct File {
     file: std::fs::File,
     format: Format,
     verbatim: bool,
-    /// Unknown for a pipe.
+    /// Roughly, and unknown for a pipe.
     pub line_count: Option<u64>,
 }
 
@@ -54,11 +56,11 @@ impl File {
             (path.display().to_string(), std::fs::File::open(path))
         };
         let unreadable = |why| Exit::BadInput.because(format!("{name}: {why}"));
-        let mut file: std::fs::File = file.map_err(unreadable)?;
+        let file: std::fs::File = file.map_err(unreadable)?;
         if file.is_terminal() {
             return Err(Exit::Usage.because("name a file, pipe ids in, or pass --query"));
         }
-        let line_count = count_lines(&mut file).map_err(unreadable)?;
+        let line_count = estimate_lines(&file).map_err(unreadable)?;
         Ok(Self {
             name,
             file,
@@ -99,22 +101,25 @@ impl File {
     }
 }
 
-/// A quick first pass, so that the filter gets the right size at once and need not grow.
-fn count_lines(file: &mut std::fs::File) -> std::io::Result<Option<u64>> {
-    let kind = file.metadata()?.file_type();
-    if !kind.is_file() && !kind.is_dir() {
+/// From samples all over the file, so that the filter gets the right size and need not grow.
+fn estimate_lines(file: &std::fs::File) -> std::io::Result<Option<u64>> {
+    const SAMPLES: u64 = 256;
+    let metadata = file.metadata()?;
+    if !metadata.is_file() {
         return Ok(None);
     }
-    let start = file.stream_position()?;
-    let mut buffer = vec![0; BUFFER_BYTES];
-    let mut counts = [(b'\n', 1), (b'\r', 1)];
-    while let length @ 1.. = file.read(&mut buffer)? {
+    let stride = metadata.len().div_ceil(SAMPLES).max(1);
+    let mut buffer = vec![0; stride.min(4096) as usize];
+    let mut counts = [(b'\n', 0), (b'\r', 0)];
+    for sample in 0..SAMPLES {
+        let length = file.read_at(&mut buffer, sample * stride)?;
         for (line_end, count) in &mut counts {
-            *count += memchr::memchr_iter(*line_end, &buffer[..length]).count() as u64;
+            *count += memchr_iter(*line_end, &buffer[..length]).count() as u64;
         }
     }
-    file.seek(std::io::SeekFrom::Start(start))?;
-    Ok(Some(counts[0].1.max(counts[1].1)))
+    Ok(Some(
+        1 + counts[0].1.max(counts[1].1) * stride / buffer.len() as u64,
+    ))
 }
 
 #[derive(Default)]
@@ -134,7 +139,7 @@ impl Reader {
     ) -> anyhow::Result<Tally> {
         let send = |chunk| chunks.blocking_send(chunk).map_err(|_| anyhow!("stopped"));
         while self
-            .read_record(&mut records)
+            .read_some(&mut records)
             .with_context(|| format!("line {}", records.line()))?
         {
             self.chunk.take_if_full().map(send).transpose()?;
@@ -144,14 +149,44 @@ impl Reader {
         Ok(self.tally)
     }
 
-    fn read_record(&mut self, records: &mut Records<impl BufRead>) -> anyhow::Result<bool> {
+    /// False at the end.
+    fn read_some(&mut self, records: &mut Records<impl BufRead>) -> anyhow::Result<bool> {
+        if let Some(header) = self.header {
+            return self.read_row(records, header);
+        }
+        let (lines, count) = self.take_plain_lines(records.peek()?);
+        if count > 0 {
+            records.skip(lines, count);
+        } else if records.advance()? {
+            self.take(&records.cell(0), !records.is_quoted(0))?;
+        } else {
+            return Ok(false);
+        }
+        Ok(true)
+    }
+
+    /// Takes the leading lines that need no cleaning in one piece, and gives their size and number.
+    fn take_plain_lines(&mut self, text: &[u8]) -> (usize, u64) {
+        let (mut size, mut count) = (0, 0);
+        for end in memchr_iter(b'\n', id::plain_start(text)) {
+            if end == size {
+                break;
+            } else if !self.verbatim {
+                self.rounding.see(&text[size..end]);
+            }
+            (size, count) = (end + 1, count + 1);
+        }
+        self.chunk.push_lines(&text[..size], count);
+        self.tally.ids += count;
+        (size, count)
+    }
+
+    fn read_row(
+        &mut self,
+        records: &mut Records<impl BufRead>,
+        header: Header,
+    ) -> anyhow::Result<bool> {
         let more = records.advance();
-        let Some(header) = self.header else {
-            return Ok(more?
-                && self
-                    .take(&records.cell(0), !records.is_quoted(0))
-                    .map(|_| true)?);
-        };
         if records.line() <= header.line {
             // A title need not be well-formed.
             return Ok(more.unwrap_or(true));

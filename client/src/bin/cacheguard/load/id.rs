@@ -42,8 +42,22 @@ pub fn show(text: &[u8]) -> String {
 
 /// Most ids need no closer look than this.
 pub fn is_plain(cell: &[u8]) -> bool {
-    let plain = |b: &u8| b.is_ascii_alphanumeric() | (*b == b'-') | (*b == b'_') | (*b == b':');
-    cell.iter().fold(true, |all, byte| all & plain(byte))
+    cell.iter().fold(true, |all, &b| all & is_plain_byte(b))
+}
+
+/// A start of `text` that holds only plain ids and LFs. Whole blocks let the check be vectorised.
+pub fn plain_start(text: &[u8]) -> &[u8] {
+    const BLOCK: usize = 32;
+    let is_plain_block = |block: &&[u8; BLOCK]| {
+        block
+            .iter()
+            .fold(true, |all, &b| all & (is_plain_byte(b) | (b == b'\n')))
+    };
+    &text[..BLOCK * text.as_chunks().0.iter().take_while(is_plain_block).count()]
+}
+
+fn is_plain_byte(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() | (byte == b'-') | (byte == b'_') | (byte == b':')
 }
 
 /// The id without its padding. `whole_line` says that no delimiter or quote has set it apart.

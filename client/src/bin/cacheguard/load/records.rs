@@ -11,6 +11,8 @@ use memchr::{memchr, memchr2};
 
 /// A delimiter that no line holds.
 pub const NO_DELIMITER: u8 = b'\n';
+/// Bounds what is looked at in vain when the next line turns out to need a closer look.
+const LONGEST_PEEK: usize = 1024;
 const LONGEST_RECORD: usize = 16 << 20;
 
 pub struct Records<R> {
@@ -57,6 +59,22 @@ impl<R: BufRead> Records<R> {
             end = self.split_cell(end + 1)?;
         }
         Ok(true)
+    }
+
+    /// Some of the text from the start of the next line on; perhaps none.
+    pub fn peek(&mut self) -> std::io::Result<&[u8]> {
+        let buffer = self.input.fill_buf()?;
+        Ok(if self.after_cr {
+            &[]
+        } else {
+            &buffer[..buffer.len().min(LONGEST_PEEK)]
+        })
+    }
+
+    /// Moves past whole lines that `peek` has shown.
+    pub fn skip(&mut self, size: usize, lines: u64) {
+        self.input.consume(size);
+        self.lines_read += lines;
     }
 
     /// The line on which the record starts.
