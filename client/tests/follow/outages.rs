@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use cacheguard_client::slot::Shards;
-use testkit::{Client, Cluster, Mariadb, Migration, SLOTS, Server, eventually, slot_of};
+use testkit::{Client, Cluster, Mariadb, Migration, SLOTS, Sentinels, Server, eventually, slot_of};
 
 use crate::{CONFIG, Follower, Rig, USERS, await_checkpoint};
 
@@ -144,6 +144,30 @@ fn a_restart_between_two_heartbeats_is_noticed() {
 }
 
 #[test]
+fn a_sentinel_failover_is_followed_and_what_it_lost_is_applied_again() {
+    let (database, mut sentinels) = (Mariadb::start(), Sentinels::start());
+    database.sql(USERS);
+    let follower = Follower::start(&database, &sentinels.url(), CONFIG);
+    let (mut old, mut new) = (sentinels.primary.client(), sentinels.replica.client());
+    old.pipeline(["CACHE.SET user:1 old", "CACHE.SET user:2 old"]);
+    sentinels.replica.await_sync(&sentinels.primary);
+    cut_off(&sentinels.replica, &sentinels.primary);
+    database.sql("INSERT INTO users (id) VALUES (1)");
+    await_checkpoint(&database, &mut old);
+    assert_eq!(new.read("CACHE.GET user:1").status, "hit");
+    sentinels.fail_over();
+    await_checkpoint(&database, &mut new);
+    let statuses = ["user:1", "user:2"].map(|key| new.read(["CACHE.GET", key]).status);
+    assert_eq!(statuses, ["miss", "hit"]);
+    assert_eq!(follower.sweeps(), 1, "only the one at the start");
+}
+
+fn cut_off(replica: &Server, primary: &Server) {
+    replica.client().ok("CONFIG SET masterauth wrong");
+    primary.client().ok("CLIENT KILL TYPE replica");
+}
+
+#[test]
 fn the_follower_waits_for_servers_that_are_not_up_yet() {
     let (mut database, mut server) = (Mariadb::start(), Server::start());
     database.sql(USERS);
@@ -188,12 +212,7 @@ fn a_cluster_is_rewound_for_the_one_node_that_lost_writes() {
 
     cache(&cluster);
     let (doomed, heir) = (0, cluster.replica_of(0));
-    cluster.nodes[heir]
-        .client()
-        .ok("CONFIG SET masterauth cut-off");
-    cluster.nodes[doomed]
-        .client()
-        .ok("CLIENT KILL TYPE replica");
+    cut_off(&cluster.nodes[heir], &cluster.nodes[doomed]);
     database.sql("INSERT INTO users (id) SELECT seq FROM seq_0_to_99");
     catch_up(&cluster);
     follower.process.pause();
