@@ -156,6 +156,8 @@ fn a_sentinel_failover_is_followed_and_what_it_lost_is_applied_again() {
     await_checkpoint(&database, &mut old);
     assert_eq!(new.read("CACHE.GET user:1").status, "hit");
     sentinels.fail_over();
+    // The Sentinels have closed its connections.
+    let mut new = sentinels.primary.client();
     await_checkpoint(&database, &mut new);
     let statuses = ["user:1", "user:2"].map(|key| new.read(["CACHE.GET", key]).status);
     assert_eq!(statuses, ["miss", "hit"]);

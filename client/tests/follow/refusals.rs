@@ -84,5 +84,18 @@ fn the_documented_privileges_are_needed_and_enough() {
         database.sql(&format!("GRANT {privilege} TO f"));
     }
     check().assert_stops(0, "changes cascade from shop.teams");
-    assert_eq!(server.client().int("DBSIZE"), 0);
+    let mut redis = server.client();
+    assert_eq!(redis.int("DBSIZE"), 0);
+
+    redis.ok("ACL SETUSER f on >pw ~* +cache.invalidate +scan +type +info +eval +get +set +del");
+    for verb in ["add", "create", "info", "disarm", "rebuild", "cancel"] {
+        redis.ok(format!("ACL SETUSER f +guard.{verb}"));
+    }
+    redis.pipeline(["SET user:1 old", "SET email:a:b old", "GUARD.REBUILD users"]);
+    let mut follower =
+        Follower::spawn(&source, &server.url().replace("//", "//f:pw@"), CONFIG, &[]);
+    follower.await_log("following from");
+    database.sql("INSERT INTO users (id, n) VALUES (1, NULL)");
+    crate::await_checkpoint(&database, &mut redis);
+    assert_eq!(redis.int("GUARD.EXISTS users 1"), 1);
 }
