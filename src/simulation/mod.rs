@@ -47,8 +47,8 @@ fn trace(step: std::fmt::Arguments) {
 /// `run` must depend on nothing but its seed.
 fn assert_promises_hold(run: impl Fn(u64) -> Verdict + RefUnwindSafe) {
     for seed in seeds() {
-        if let Err(broken) = panic::catch_unwind(|| run(seed)).unwrap_or(Err("no panic")) {
-            panic!("broken: {broken}. Replay with CACHEGUARD_SEED={seed}");
+        if let Err(broken) = panic::catch_unwind(|| run(seed)).unwrap_or(Err("nothing panics")) {
+            panic!("broken promise: {broken}. Replay with CACHEGUARD_SEED={seed}");
         }
     }
 }
