@@ -143,6 +143,8 @@ impl<S: Server> Call<'_, S> {
             margin_ms: RECOVERY_MARGIN_MS.get(),
         };
         self.server.recover(recovery);
+        // Only the clock is above the lost tokens, and it may yet step back.
+        self.node.tokens.observe(self.server.now_us());
         self.node.stats.recoveries += 1;
         self.node.chores.unannounced.push(recovery);
         self.server.set_alarm(0);

@@ -53,9 +53,7 @@ impl Pace {
             // The clock stepped back. Waiting for it would stop the sequence for that long.
             // It leaves room for a burst, but a tiny step earns only a tiny one.
             let excess = self.spent - reach;
-            let step = excess + excess.min(self.rate).max(count);
-            self.spent -= step;
-            self.skipped = self.skipped.saturating_sub(step);
+            self.step_back(excess + excess.min(self.rate).max(count));
         }
         self.spent = self.spent.max(present).saturating_add(count);
         self.skipped = self.skipped.saturating_add(count).max(self.spent);
@@ -72,7 +70,14 @@ impl Pace {
         let skip = horizon.saturating_sub(self.skipped);
         self.skipped = self.skipped.max(horizon);
         self.horizon = self.horizon.max(horizon);
+        // Our clock may be behind the old primary's, and the next recovery counts from ours.
+        self.step_back(self.spent - reach);
         skip
+    }
+
+    fn step_back(&mut self, positions: u64) {
+        self.spent = self.spent.saturating_sub(positions);
+        self.skipped = self.skipped.saturating_sub(positions);
     }
 
     /// How many numbers a node that we replaced may have issued in a period that starts then.
