@@ -108,6 +108,12 @@ impl Machine {
         }
     }
 
+    /// What the host's sweep does when a lock is due.
+    pub fn sweep(&mut self, key: &str) {
+        trace(format_args!("sweep {key}"));
+        self.enter().expire_lock(&Word(key.into()));
+    }
+
     pub fn disconnect(&mut self, client: ClientId) {
         trace(format_args!("{client}: disconnects"));
         self.enter().vanished(client);

@@ -6,7 +6,9 @@
 
 mod cache;
 mod keyspace;
+mod lock;
 mod machine;
+mod sequence;
 mod server;
 
 use std::env;

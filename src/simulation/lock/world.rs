@@ -1,0 +1,264 @@
+//! A primary, a replica that lags, and their clients. A step is one thing that one of them does.
+
+use std::collections::VecDeque;
+
+use fastrand::Rng;
+
+use super::bugs::Bug;
+use super::oracle::{Hold, Oracle};
+use super::request::{KEYS, Ms, Request, random_ttl};
+use crate::simulation::keyspace::Keyspace;
+use crate::simulation::machine::{Machine, START};
+use crate::simulation::server::{Replied, Word};
+use crate::simulation::{Verdict, promise};
+
+pub const REPLICA: &str = "the replica holds what the primary held";
+pub const CLEANUP: &str = "locks that are over leave nothing behind";
+
+/// Sends everything but acquisitions, and so is never parked.
+const BYSTANDER: u64 = 0;
+/// How far back retries, renewals and releases reach.
+const RECENT_REQUESTS: usize = 12;
+
+/// What one step replicated, and how things stood after it.
+struct Batch {
+    commands: Vec<Vec<Word>>,
+    keyspace: Keyspace,
+    holds: Vec<Hold>,
+}
+
+pub struct World {
+    rng: Rng,
+    bug: Option<Bug>,
+    /// Either every acquisition has `QUARANTINE`, or the clock also steps back.
+    quarantine: bool,
+    latest_moment: Ms,
+    primary: Machine,
+    replica: Machine,
+    unreplicated: VecDeque<Batch>,
+    replicated_holds: Vec<Hold>,
+    oracle: Oracle,
+    connections: [u64; 10],
+    requests: Vec<Request>,
+}
+
+impl World {
+    pub fn new(seed: u64, bug: Option<Bug>) -> Self {
+        let (mut rng, primary) = (Rng::with_seed(seed), Machine::primary(seed));
+        let quarantine = rng.u8(..4) == 0;
+        Self {
+            requests: vec![Request::random(&mut rng, 0, quarantine)],
+            rng,
+            bug,
+            quarantine,
+            latest_moment: START,
+            replica: primary.replica(seed),
+            primary,
+            unreplicated: VecDeque::new(),
+            replicated_holds: Vec::new(),
+            oracle: Oracle::new(START),
+            connections: std::array::from_fn(|index| 1 + index as u64),
+        }
+    }
+
+    pub fn step(&mut self) -> Verdict {
+        let key = self.rng.usize(..KEYS);
+        match self.rng.u16(..1_000) {
+            0..250 => self.acquire_anew()?,
+            250..370 => self.retry()?,
+            370..450 => self.renew()?,
+            450..680 => self.change_hold("RELEASE", None)?,
+            680..720 => self.describe(key)?,
+            720..770 => self.disconnect(),
+            770..780 => self.delete(key),
+            780..800 => self.sweep(key)?,
+            800..805 => self.fail_over(),
+            _ => self.move_clock(),
+        }
+        self.deliver()?;
+        // Commands can get in between a deadline and the alarm for it.
+        if self.rng.u8(..3) > 0 {
+            self.ring_alarm()?;
+        }
+        self.replicate()
+    }
+
+    /// Everyone stops where they are, and time passes.
+    pub fn wind_down(&mut self) -> Verdict {
+        for _ in 0..2 {
+            self.set_clock(self.latest_moment + 1_000);
+            self.ring_alarm()?;
+        }
+        (0..KEYS).try_for_each(|key| self.sweep(key))?;
+        let gauges = ["waiters", "queues", "bound_locks"].map(|name| self.primary.gauge(name));
+        promise(
+            self.primary.keyspace().is_empty() && gauges == [0; 3],
+            CLEANUP,
+        )
+    }
+
+    fn acquire_anew(&mut self) -> Verdict {
+        let request = Request::random(&mut self.rng, self.requests.len(), self.quarantine);
+        self.requests.push(request.clone());
+        self.acquire(&request)
+    }
+
+    fn retry(&mut self) -> Verdict {
+        let mut request = self.recent_request();
+        request.ttl = random_ttl(&mut self.rng);
+        match self.rng.u8(..10) {
+            0 => request.reshape(&mut self.rng),
+            1 => request.bound ^= true,
+            _ => {}
+        }
+        self.acquire(&request)
+    }
+
+    fn acquire(&mut self, request: &Request) -> Verdict {
+        let client = self.connections[self.rng.usize(..self.connections.len())];
+        if self.oracle.is_parked(client) {
+            return Ok(());
+        }
+        let reply = self.send(client, &request.line());
+        // The queue is served before the caller. Only a nil can be this call's doing.
+        let is_nil = |(_, reply): &(u64, Replied)| reply.0 == ["-"];
+        let (after, before): (Vec<_>, _) = self.take_woken().into_iter().partition(is_nil);
+        self.report(before)?;
+        self.oracle.asked(client, request, reply.as_ref())?;
+        self.report(after)
+    }
+
+    fn renew(&mut self) -> Verdict {
+        let ttl = random_ttl(&mut self.rng);
+        self.change_hold("RENEW", Some(ttl))
+    }
+
+    fn change_hold(&mut self, verb: &str, ttl: Option<Ms>) -> Verdict {
+        let Request { owner, keys, .. } = self.recent_request();
+        let key = keys[self.rng.usize(..keys.len())];
+        let ttl_word = ttl.map(|ttl| ttl.to_string()).unwrap_or_default();
+        let reply = self.ask(&format!("LOCK.{verb} {key} o{owner} {ttl_word}"));
+        self.oracle.changed(key, owner, ttl, reply.0 != ["0"])
+    }
+
+    fn describe(&mut self, key: usize) -> Verdict {
+        let reply = self.ask(&format!("LOCK.INFO {key}"));
+        self.oracle.described(key, &reply)
+    }
+
+    fn disconnect(&mut self) {
+        let unused = self.connections.iter().max().expect("some connections") + 1;
+        let index = self.rng.usize(..self.connections.len());
+        let client = std::mem::replace(&mut self.connections[index], unused);
+        self.primary.disconnect(client);
+        self.oracle.disconnected(client);
+    }
+
+    fn delete(&mut self, key: usize) {
+        self.ask(&format!("DEL {key}"));
+        self.oracle.deleted(key);
+    }
+
+    fn sweep(&mut self, key: usize) -> Verdict {
+        if self.bug != Some(Bug::NeverSweeps) {
+            self.primary.sweep(&key.to_string());
+            self.deliver()?;
+            self.oracle.swept(key);
+        }
+        Ok(())
+    }
+
+    fn fail_over(&mut self) {
+        let next_replica = self.replica.replica(self.rng.u64(..));
+        self.primary = std::mem::replace(&mut self.replica, next_replica);
+        // Only the clock keeps new tokens above those that were lost.
+        let needs_time = !self.unreplicated.is_empty() && self.bug != Some(Bug::HeirsClockLags);
+        self.set_clock(if needs_time {
+            self.latest_moment + 1
+        } else {
+            self.oracle.now
+        });
+        self.primary.promote();
+        self.unreplicated.clear();
+        self.oracle.failed_over(self.replicated_holds.clone());
+    }
+
+    fn move_clock(&mut self) {
+        let now = self.oracle.now;
+        let moment = match self.rng.u8(..100) {
+            0..3 => now + self.rng.u64(..1_000),
+            3..7 if !self.quarantine => now - self.rng.u64(..200),
+            _ => now + self.rng.u64(..40),
+        };
+        self.set_clock(moment);
+    }
+
+    fn set_clock(&mut self, moment: Ms) {
+        self.latest_moment = self.latest_moment.max(moment);
+        self.oracle.now = moment;
+        self.primary.set_clock(moment);
+    }
+
+    fn ring_alarm(&mut self) -> Verdict {
+        self.oracle.alarm_rings();
+        if self.bug != Some(Bug::AlarmNeverRings) {
+            self.primary.ring_alarm();
+            // A waiter that gives up asks for another look at its queue.
+            self.primary.ring_alarm();
+        }
+        self.deliver()?;
+        self.oracle.alarm_has_rung()
+    }
+
+    fn replicate(&mut self) -> Verdict {
+        self.unreplicated.push_back(Batch {
+            commands: self.primary.take_replicated(),
+            keyspace: self.primary.keyspace(),
+            holds: self.oracle.holds.clone(),
+        });
+        let catches_up = self.rng.u8(..6) == 0;
+        while catches_up && let Some(mut batch) = self.unreplicated.pop_front() {
+            if self.bug == Some(Bug::ReplicaMissesAWrite) && self.rng.u8(..100) == 0 {
+                batch.commands.pop();
+            }
+            (batch.commands.into_iter()).for_each(|command| self.replica.follow(command));
+            promise(self.replica.keyspace() == batch.keyspace, REPLICA)?;
+            self.replicated_holds = batch.holds;
+        }
+        Ok(())
+    }
+
+    fn recent_request(&mut self) -> Request {
+        let oldest = self.requests.len().saturating_sub(RECENT_REQUESTS);
+        self.requests[self.rng.usize(oldest..self.requests.len())].clone()
+    }
+
+    fn send(&mut self, client: u64, line: &str) -> Option<Replied> {
+        let line = self
+            .bug
+            .map_or(line.into(), |bug| bug.distort(client, line));
+        self.primary.call(client, &line)
+    }
+
+    fn ask(&mut self, line: &str) -> Replied {
+        self.send(BYSTANDER, line)
+            .expect("only an acquisition can park")
+    }
+
+    fn take_woken(&mut self) -> Vec<(u64, Replied)> {
+        let mut woken = self.primary.take_woken();
+        if self.bug == Some(Bug::LastComeFirstServed) {
+            woken.reverse();
+        }
+        woken
+    }
+
+    fn deliver(&mut self) -> Verdict {
+        let woken = self.take_woken();
+        self.report(woken)
+    }
+
+    fn report(&mut self, woken: Vec<(u64, Replied)>) -> Verdict {
+        (woken.iter()).try_for_each(|(client, reply)| self.oracle.woken(*client, reply))
+    }
+}
