@@ -162,6 +162,20 @@ fn an_odd_line_among_many_plain_ones_is_still_seen() {
 }
 
 #[test]
+fn an_id_with_a_line_break_inside_is_loaded_whole() {
+    let server = Server::start();
+    let file = "id\n\"a\rb\"\n\"c\nd\"\n\"e\r\nf\"\n";
+    load(
+        &server.url(),
+        &[EXACT, "--column", "id", "--verbatim"],
+        file,
+    )
+    .assert(0, "with 3 ids");
+    assert_guard(&mut server.client(), "pass", ["a\rb", "c\nd", "e\r\nf"]);
+    assert_guard(&mut server.client(), "blocked", ["a", "c"]);
+}
+
+#[test]
 fn a_long_table_loses_no_row_between_buffers() {
     let server = Server::start();
     let rows = (0..60_000).map(|id| format!("\"a\r\nb\",{id}\r"));

@@ -2,23 +2,29 @@
 
 /// Large enough to make a round trip cheap, small enough not to hold other clients up.
 const CHUNK_BYTES: usize = 256 << 10;
+/// Each early id touches a new page of a large filter, and costs the server fifty times as much.
+/// So chunks start at this size, and grow with what has gone before.
+const FIRST_CHUNK_BYTES: usize = 4 << 10;
+const GROWTH_DIVISOR: usize = 64;
+
+const BYTE_ORDER_MARKS: [&[u8]; 3] = [b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff"];
 
 #[derive(Default)]
 pub struct Chunk {
     /// One id a line, as `GUARD.LOAD` takes them.
     pub lines: Vec<u8>,
-    /// Ids that `GUARD.LOAD` would split, trim or skip.
+    /// Ids that `GUARD.LOAD` would split, trim, skip or refuse.
     pub awkward: Vec<Vec<u8>>,
     pub count: u64,
     bytes: usize,
+    bytes_before: usize,
 }
 
 impl Chunk {
     pub fn push(&mut self, id: &[u8]) {
         if id.is_empty()
-            || id.ends_with(b"\r")
-            || id.starts_with("\u{feff}".as_bytes())
-            || memchr::memchr(b'\n', id).is_some()
+            || BYTE_ORDER_MARKS.iter().any(|mark| id.starts_with(mark))
+            || memchr::memchr2(b'\n', b'\r', id).is_some()
         {
             self.awkward.push(id.into());
         } else {
@@ -36,7 +42,17 @@ impl Chunk {
         self.bytes += lines.len();
     }
 
+    fn size_when_full(&self) -> usize {
+        (self.bytes_before / GROWTH_DIVISOR).clamp(FIRST_CHUNK_BYTES, CHUNK_BYTES)
+    }
+
     pub fn take_if_full(&mut self) -> Option<Self> {
-        (self.bytes >= CHUNK_BYTES).then(|| std::mem::take(self))
+        (self.bytes >= self.size_when_full()).then(|| {
+            let next = Self {
+                bytes_before: self.bytes_before + self.bytes,
+                ..Self::default()
+            };
+            std::mem::replace(self, next)
+        })
     }
 }

@@ -131,16 +131,17 @@ impl<R: BufRead> Records<R> {
         let close = self.find_closing_quote(start)?;
         let end = self.skip_spaces(close + 1);
         let holds = |byte| self.text[start..close].contains(&byte);
+        let spans_lines = || holds(b'\n') || holds(b'\r');
         if self.text.get(end).is_some_and(|&b| b != self.delimiter) {
             ensure!(
-                !holds(b'\n') && !holds(self.delimiter),
+                !spans_lines() && !holds(self.delimiter),
                 "text follows a closing quote; a quote inside a cell is written \"\""
             );
             return Ok(None);
         }
         // Databases write tab-separated files with no quoting at all.
         ensure!(
-            self.delimiter != b'\t' || !(holds(b'\n') && holds(b'\t')),
+            self.delimiter != b'\t' || !(spans_lines() && holds(b'\t')),
             "a quote runs on over the rows below it"
         );
         self.cells.push(Cell {
@@ -157,11 +158,22 @@ impl<R: BufRead> Records<R> {
                 Some(quote) => return Ok(quote),
                 None => {
                     at = self.text.len();
-                    self.text.push(b'\n');
+                    self.keep_line_end()?;
                     ensure!(self.append_line()?, "a quote is never closed");
                 }
             }
         }
+    }
+
+    /// Inside quotes, the end of the last line is part of the cell.
+    fn keep_line_end(&mut self) -> std::io::Result<()> {
+        if self.after_cr {
+            self.text.push(b'\r');
+        }
+        if !self.after_cr || self.input.fill_buf()?.starts_with(b"\n") {
+            self.text.push(b'\n');
+        }
+        Ok(())
     }
 
     fn skip_spaces(&self, at: usize) -> usize {
