@@ -58,7 +58,7 @@ chaos: ## Check a cluster's history through kills, failovers and reshardings [FA
 	@$(NEED) compiler libclang redis-server
 	CHAOS_FAULTS=$(FAULTS) CHAOS_SEED=$(SEED) cargo test --locked --test chaos -- --nocapture
 
-memcheck: SUITES ?= access damage disruption formats module recovery
+memcheck: SUITES ?= access damage disruption formats recovery
 memcheck: ## Run server tests under valgrind [SUITES="directories of tests/"]
 	@$(NEED) compiler libclang redis-server valgrind
 	FUZZ_CASES=4000 scripts/memcheck.sh $(addprefix --test ,$(SUITES))

@@ -9,6 +9,8 @@ trap 'rm -rf "$work"' EXIT
 
 cat >"$work/server" <<'END'
 #!/bin/sh
+# Valgrind really zeroes the table that a damaged payload claims, however large.
+ulimit -v 3000000
 exec valgrind --quiet --log-file="$MEMCHECK_REPORTS/%p.txt" --child-silent-after-fork=yes \
     --leak-check=full --show-leak-kinds=definite --num-callers=30 "$MEMCHECK_SERVER" "$@"
 END
