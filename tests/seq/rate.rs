@@ -75,7 +75,9 @@ fn the_default_is_a_million_and_the_most_a_hundred_million() {
         create(&mut client, options);
         for _ in 0..2 {
             client.ok(format!("SEQ.RANGE serial {rate}"));
-            assert_eq!(drain(&mut client), 0);
+            // Valkey's clock wavers by up to a millisecond, even when ours stands still.
+            let error = client.error(format!("SEQ.RANGE serial {}", rate / 100));
+            assert!(error.starts_with("RATELIMIT "), "{error}");
             clock.step(20 * 365 * 86_400_000);
         }
     }
@@ -109,6 +111,7 @@ fn a_clock_that_steps_back_does_not_stop_the_sequence() {
     clock.step(-3_600_000);
     assert_eq!(drain(&mut client), 100);
     clock.step(-10);
+    assert!(client.call("SEQ.RANGE serial 100").is_error());
     assert_eq!(drain(&mut client), 1, "a tiny step earns no burst");
     for _ in 0..3 {
         clock.step(500);

@@ -53,7 +53,7 @@ impl Pace {
             // The clock stepped back. Waiting for it would stop the sequence for that long.
             // It leaves room for a burst, but a tiny step earns only a tiny one.
             let excess = self.spent - reach;
-            self.step_back(excess + excess.min(self.rate).max(count));
+            self.step_back(excess + excess.min(self.rate));
         }
         self.spent = self.spent.max(present).saturating_add(count);
         self.skipped = self.skipped.saturating_add(count).max(self.spent);
