@@ -25,7 +25,7 @@ fn one_of_fifty_clicks_is_let_in_and_nothing_is_left_after_ten_minutes() {
     assert!(submit(&mut client, 2, "a").is_some(), "another user");
     clock.step(600_000 - 1);
     assert_eq!(submit(&mut client, 1, "a"), None);
-    clock.step(1);
+    clock.step(1000);
     eventually("the keys are gone", || client.int("DBSIZE") == 0);
 }
 

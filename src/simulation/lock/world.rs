@@ -33,6 +33,8 @@ pub struct World {
     /// Either every acquisition has `QUARANTINE`, or the clock also steps back.
     quarantine: bool,
     latest_moment: Ms,
+    /// No heir's clock is behind this: only the clock keeps new tokens above lost ones.
+    past_lost_grants: Ms,
     primary: Machine,
     replica: Machine,
     unreplicated: VecDeque<Batch>,
@@ -52,6 +54,7 @@ impl World {
             bug,
             quarantine,
             latest_moment: START,
+            past_lost_grants: 0,
             replica: primary.replica(seed),
             primary,
             unreplicated: VecDeque::new(),
@@ -171,13 +174,10 @@ impl World {
     fn fail_over(&mut self) {
         let next_replica = self.replica.replica(self.rng.u64(..));
         self.primary = std::mem::replace(&mut self.replica, next_replica);
-        // Only the clock keeps new tokens above those that were lost.
-        let needs_time = !self.unreplicated.is_empty() && self.bug != Some(Bug::HeirsClockLags);
-        self.set_clock(if needs_time {
-            self.latest_moment + 1
-        } else {
-            self.oracle.now
-        });
+        if !self.unreplicated.is_empty() && self.bug != Some(Bug::HeirsClockLags) {
+            self.past_lost_grants = self.latest_moment + 1;
+        }
+        self.set_clock(self.oracle.now.max(self.past_lost_grants));
         self.primary.promote();
         self.unreplicated.clear();
         self.oracle.failed_over(self.replicated_holds.clone());
