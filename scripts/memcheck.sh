@@ -7,11 +7,17 @@ set -euo pipefail
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
+# The server's compressor reads its hash table uninitialised, on purpose.
+for kind in Cond Value8; do
+    printf '{\nlzf\nMemcheck:%s\nfun:lzf_compress\n}\n' "$kind"
+done >"$work/suppressions"
+
 cat >"$work/server" <<'END'
 #!/bin/sh
 # Valgrind really zeroes the table that a damaged payload claims, however large.
 ulimit -v 3000000
 exec valgrind --quiet --log-file="$MEMCHECK_REPORTS/%p.txt" --child-silent-after-fork=yes \
+    --suppressions="$MEMCHECK_REPORTS/suppressions" \
     --leak-check=full --show-leak-kinds=definite --num-callers=30 "$MEMCHECK_SERVER" "$@"
 END
 chmod +x "$work/server"
