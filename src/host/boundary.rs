@@ -1,7 +1,7 @@
 //! What every call from the server passes through: a net for panics, and the way to our state.
 
 use std::cell::{Cell, RefCell};
-use std::ffi::CString;
+use std::ffi::{CStr, CString};
 use std::ops::Deref;
 use std::panic::{self, AssertUnwindSafe};
 use std::ptr;
@@ -85,9 +85,12 @@ pub fn panics() -> u64 {
 }
 
 pub fn warn(message: &str) {
-    let Ok(message) = CString::new(message) else {
-        return;
-    };
+    if let Ok(message) = CString::new(message) {
+        warn_c_str(&message);
+    }
+}
+
+pub fn warn_c_str(message: &CStr) {
     // SAFETY: logging needs no context, and the message is an argument, never the format.
     unsafe {
         api!(RedisModule_Log(

@@ -70,7 +70,8 @@ pub unsafe extern "C" fn RedisModule_OnLoad(
         return ERR;
     }
     if !has_api!(RedisModule_LoadConfigs) {
-        boundary::warn("cacheguard needs Redis 7.0 or later, or Valkey");
+        // Such a server also lacks the allocator that we use, so this must not allocate.
+        boundary::warn_c_str(c"cacheguard needs Redis 7.0 or later, or Valkey");
         return ERR;
     }
     // SAFETY: `ctx` is valid until we return.

@@ -1,6 +1,8 @@
 //! Loading the module, its settings, and what it survives.
 
-use testkit::{Server, cmd, module_path};
+use std::process::Command;
+
+use testkit::{Server, cmd, module_path, tempdir, workspace_root};
 
 /// Each with its default, and a value just out of range.
 const SETTINGS: [(&str, &str, &str); 7] = [
@@ -82,6 +84,21 @@ fn a_load_that_is_refused_says_why_and_can_be_repeated() {
     ]);
     client.ok(["MODULE", "LOAD", module()]);
     assert_eq!(client.int("CACHE.SET k v"), 1);
+}
+
+#[test]
+fn a_server_that_is_too_old_is_told_so_and_survives() {
+    let dir = tempdir().unwrap();
+    let program = dir.path().join("old_server");
+    let source = workspace_root().join("tests/module/old_server.c");
+    let mut compile = Command::new("cc");
+    compile.arg(source).args(["-Wall", "-Werror", "-ldl", "-o"]);
+    assert!(compile.arg(&program).status().unwrap().success());
+
+    let output = Command::new(program).arg(module()).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    let log = String::from_utf8_lossy(&output.stdout);
+    assert_eq!(log, "cacheguard needs Redis 7.0 or later, or Valkey");
 }
 
 #[test]
