@@ -27,14 +27,16 @@ pub enum Request {
 /// What comes of looking at one waiter.
 pub enum Turn {
     Served(Answer, Option<Grant>),
-    /// It waits on, and so does everyone behind it.
-    HoldsUp {
-        until: Millis,
-    },
-    /// It waits on, but someone behind it may want less.
-    StandsAside {
-        until: Millis,
-    },
+    Waits { until: Millis },
+}
+
+/// How far down a queue a change can matter.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    /// Whoever has to wait on holds up everyone behind.
+    Front,
+    /// There is a new value, which may be too stale for one reader and do for a later one.
+    Everyone,
 }
 
 impl<S: Server> Call<'_, S> {
@@ -81,12 +83,17 @@ impl<S: Server> Call<'_, S> {
     /// Gives each waiter that can have it what it is waiting for, in order of arrival.
     #[inline]
     pub(super) fn serve(&mut self, name: &S::Text) {
+        self.serve_within(name, Reach::Front);
+    }
+
+    #[inline]
+    pub(super) fn serve_within(&mut self, name: &S::Text, reach: Reach) {
         if !self.node.room.is_empty() {
-            self.serve_queue(name, &self.place(name));
+            self.serve_queue(name, &self.place(name), reach);
         }
     }
 
-    fn serve_queue(&mut self, name: &S::Text, place: &Place) {
+    fn serve_queue(&mut self, name: &S::Text, place: &Place, reach: Reach) {
         let (mut passed, mut review_at, mut value) = (0, NEVER, None);
         while let Some((ticket, waiter)) = self.node.room.behind(place, passed) {
             let (client, request) = (waiter.client, waiter.request.clone());
@@ -104,10 +111,11 @@ impl<S: Server> Call<'_, S> {
                             .extend(grant.map(|grant| (client, grant)));
                     }
                 }
-                Turn::StandsAside { until } => review_at = review_at.min(until),
-                Turn::HoldsUp { until } => {
+                Turn::Waits { until } => {
                     review_at = review_at.min(until);
-                    break;
+                    if reach == Reach::Front {
+                        break;
+                    }
                 }
             }
         }

@@ -1,5 +1,7 @@
 //! `WAIT`: who is parked, and what wakes them.
 
+use testkit::Server;
+
 use crate::timeline::play;
 
 #[test]
@@ -171,6 +173,29 @@ fn a_stale_value_reaches_the_waiters_that_take_it() {
         C:                                   -> hit new *
         ",
     );
+}
+
+#[test]
+fn handing_a_lease_down_a_queue_is_linear_work() {
+    const WAITERS: usize = 200;
+    let server = Server::start();
+    let mut client = server.client();
+    client.int("CACHE.SET k old PERSIST");
+    client.int("CACHE.INVALIDATE k STALE 600000");
+    let mut token = client.read("CACHE.LOCKGET k LEASE 600000").token();
+    let mut waiters = server.clients(WAITERS);
+    for (ahead, waiter) in waiters.iter_mut().enumerate() {
+        waiter.send("CACHE.LOCKGET k NOSTALE LEASE 600000 WAIT 600000 GUARD missing row");
+        client.await_blocked(ahead + 1);
+    }
+    // Each look at a waiter asks for its guard, which the server counts as a miss.
+    client.ok("CONFIG RESETSTAT");
+    for waiter in &mut waiters {
+        assert_eq!(client.int(format!("CACHE.ABORT k {token}")), 1);
+        token = waiter.receive().read().token();
+    }
+    let looks = client.info("stats").int("keyspace_misses") as usize;
+    assert!((WAITERS..=2 * WAITERS).contains(&looks), "{looks} looks");
 }
 
 #[test]

@@ -16,6 +16,7 @@ use super::error::Outcome;
 use super::node::Call;
 use super::server::{Key, Server, Text};
 use super::spec::{Arg, KeyUse};
+use super::waiting::Reach;
 use crate::model::entry::{Entry, LINGER_MS, MAX_VERSION};
 use crate::model::time::Millis;
 
@@ -80,14 +81,9 @@ impl<S: Server> Call<'_, S> {
             self.node.ledger.void(token);
         }
         entry.drop_ended(now);
-        self.save_entry(
-            key,
-            name,
-            &entry,
-            value.filter(|_| entry.content(now).is_some()),
-            event,
-        );
-        self.serve(name);
+        let value = value.filter(|_| entry.content(now).is_some());
+        self.save_entry(key, name, &entry, value, event);
+        self.serve_within(name, value.map_or(Reach::Front, |_| Reach::Everyone));
         Ok(result)
     }
 

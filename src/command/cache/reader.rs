@@ -29,8 +29,6 @@ pub struct Reader {
 /// A reader can't be served until someone else is done.
 pub struct Blocker {
     pub until: Millis,
-    /// Other readers could be served, as they take stale values.
-    pub has_value: bool,
 }
 
 /// Whose attempt it is.
@@ -137,10 +135,7 @@ impl Reader {
                 call.node.stats.unguarded_loads += u64::from(verdict == Verdict::Unguarded);
                 Read::bare(Status::Load, self.grant(call, &mut entry, asker))
             }
-            Decision::Wait { until } => {
-                let has_value = entry.content(now).is_some();
-                return Ok(Some(Blocker { until, has_value }));
-            }
+            Decision::Wait { until } => return Ok(Some(Blocker { until })),
             Decision::BackOff { until } => {
                 let left_ms = until - now;
                 Read::bare(Status::Busy, left_ms + call.node.rng.u64(..=left_ms / 10))
@@ -201,16 +196,11 @@ impl WaitingReader {
         };
         if call.server.write(name).exists() {
             let verdict = self.check_guard(call);
-            match self
-                .reader
-                .attempt(call, name, verdict, Asker::Waiter(client), keep)
+            let asker = Asker::Waiter(client);
+            if let Ok(Some(Blocker { until })) =
+                self.reader.attempt(call, name, verdict, asker, keep)
             {
-                Ok(Some(Blocker {
-                    until,
-                    has_value: true,
-                })) => return Turn::StandsAside { until },
-                Ok(Some(Blocker { until, .. })) => return Turn::HoldsUp { until },
-                Ok(None) | Err(_) => {}
+                return Turn::Waits { until };
             }
         }
         let Some(read) = answer else {

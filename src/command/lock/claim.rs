@@ -84,7 +84,7 @@ impl Claim {
             .ok_or(Error::LockVanished)?;
         let (token, is_retry) = match lock.standing(&self.owner, self.mode, self.group, call.now())
         {
-            Standing::Taken { until } => return Ok(Turn::HoldsUp { until }),
+            Standing::Taken { until } => return Ok(Turn::Waits { until }),
             Standing::Mismatch => return Err(Error::OtherAcquisition),
             Standing::Held(token) => (token, true),
             Standing::Free => (call.new_token(), false),
