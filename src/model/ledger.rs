@@ -7,6 +7,7 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use super::place::{ClientId, Db};
+use super::slack::trim;
 use super::time::Millis;
 use super::token::Token;
 
@@ -103,13 +104,9 @@ impl Ledger {
 
     /// Gives back the memory of a burst that is over.
     pub fn shrink(&mut self) {
-        if self.loads.is_empty() {
-            let expired = self.expired;
-            *self = Self {
-                expired,
-                ..Self::default()
-            };
-        }
+        trim(&mut self.loads);
+        trim(&mut self.by_holder);
+        trim(&mut self.by_budget);
     }
 }
 

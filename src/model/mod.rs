@@ -11,6 +11,7 @@ pub mod lock;
 pub mod place;
 pub mod room;
 pub mod sequence;
+mod slack;
 pub mod stored;
 pub mod time;
 pub mod token;

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use rustc_hash::FxHashMap;
 
 use super::place::{ClientId, Name, Place};
+use super::slack::trim;
 use super::time::{Millis, NEVER};
 
 /// A place in a queue. Later arrivals have higher tickets.
@@ -160,9 +161,8 @@ impl<R> Room<R> {
 
     /// Gives back the memory of a crowd that has left.
     pub fn shrink(&mut self) {
-        if self.is_empty() {
-            *self = Self::default();
-        }
+        trim(&mut self.waiters);
+        trim(&mut self.queues);
     }
 }
 

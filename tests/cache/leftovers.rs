@@ -44,6 +44,23 @@ fn whatever_is_abandoned_ends_by_itself_and_frees_its_memory() {
 }
 
 #[test]
+fn a_burst_of_loads_frees_its_memory_while_another_load_goes_on() {
+    let server = Server::with("--hz 100");
+    let used = || server.client().info("memory").int("used_memory");
+    server
+        .client()
+        .read("CACHE.LOCKGET slow LEASE 600000 BUDGET slow 1");
+    let before = used();
+    let mut client = server.client();
+    let lockget = |key| format!("CACHE.LOCKGET {key} LEASE 600000 BUDGET {key} 1");
+    let leases = client.pipeline((0..KEYS).map(lockget));
+    let tokens = leases.iter().map(|lease| lease.read().token()).enumerate();
+    client.pipeline(tokens.map(|(key, token)| format!("CACHE.ABORT {key} {token}")));
+    drop(client);
+    eventually("the memory is back", || used() - before < 500_000);
+}
+
+#[test]
 fn waiters_that_time_out_or_disconnect_leave_no_queue() {
     let server = Server::start();
     let mut loader = server.client();
