@@ -125,11 +125,8 @@ impl Command for Info {
         let fields = [
             ("mode", mode.into()),
             ("permits", permits.into()),
-            ("holders", lock.holders(now).count().into()),
-            (
-                "token",
-                lock.holders(now).map(|hold| hold.token).max().into(),
-            ),
+            ("holders", lock.tokens(now).count().into()),
+            ("token", lock.tokens(now).max().into()),
             (
                 "ttl-ms",
                 lock.holders(now).next().map(|hold| hold.until - now).into(),

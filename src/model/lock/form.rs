@@ -97,7 +97,8 @@ impl Stored for Lock {
     }
 
     fn newest_token(&self) -> Token {
-        self.holds.iter().map(|hold| hold.token).max().unwrap_or(0)
+        let tokens = self.holds.in_any_order().map(|hold| hold.token);
+        tokens.max().unwrap_or(0)
     }
 
     fn abandoned_at(&self) -> Option<Millis> {

@@ -56,12 +56,23 @@ impl Holds {
         }
     }
 
-    /// Soonest deadline first.
-    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &Hold> {
-        let (lone, crowd) = match self {
+    fn parts(&self) -> (Option<&Hold>, Option<&Crowd>) {
+        match self {
             Self::Lone(hold) => (hold.as_ref(), None),
             Self::Crowd(crowd) => (None, Some(crowd)),
-        };
+        }
+    }
+
+    /// Unlike `iter`, it needs no lookup for each hold.
+    pub fn in_any_order(&self) -> impl Iterator<Item = &Hold> {
+        let (lone, crowd) = self.parts();
+        let crowd = crowd.into_iter().flat_map(|crowd| crowd.by_owner.values());
+        lone.into_iter().chain(crowd)
+    }
+
+    /// Soonest deadline first.
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &Hold> {
+        let (lone, crowd) = self.parts();
         let crowd = crowd.into_iter().flat_map(|crowd| {
             let owners = crowd.by_deadline.iter();
             owners.map(|(_, owner)| &crowd.by_owner[owner])

@@ -111,6 +111,12 @@ impl Lock {
         holds.take_while(move |hold| now < hold.until)
     }
 
+    /// The tokens of the holders, in any order.
+    pub fn tokens(&self, now: Millis) -> impl Iterator<Item = Token> {
+        let holds = self.holds.in_any_order();
+        holds.filter_map(move |hold| (now < hold.until).then_some(hold.token))
+    }
+
     pub fn standing(&self, owner: &[u8], mode: Mode, group: u64, now: Millis) -> Standing {
         if let Some(hold) = self.hold_of(owner, now) {
             let is_retry = mode == self.mode && group == hold.group;
