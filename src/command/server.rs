@@ -42,6 +42,8 @@ pub trait Key {
     /// Without a `value`, an entry that has one keeps the key's present value.
     fn cache(&mut self, entry: &Entry, value: Option<&[u8]>);
 
+    fn expires_at(&self) -> Millis;
+
     fn expire_at(&mut self, moment: Millis);
 
     fn delete(&mut self);

@@ -97,19 +97,16 @@ impl<'a> OpenKey<'a> {
     fn plain_string(&self) -> Cached<'_> {
         let mut len = 0;
         // SAFETY: the key holds a string, whose bytes stay put until it is next written.
-        let (value, expires_at) = unsafe {
+        let value = unsafe {
             let start = api!(RedisModule_StringDMA(
                 self.handle,
                 &mut len,
                 raw::REDISMODULE_READ as c_int
             ));
-            (
-                std::slice::from_raw_parts(start.cast(), len),
-                api!(RedisModule_GetAbsExpire(self.handle)),
-            )
+            std::slice::from_raw_parts(start.cast(), len)
         };
         Cached {
-            entry: Entry::plain(expires_at.try_into().unwrap_or(NEVER)),
+            entry: Entry::plain(self.expires_at()),
             value,
             plain: true,
         }
@@ -195,6 +192,16 @@ impl Key for OpenKey<'_> {
             ));
             drop(Packed::from_raw(old));
         }
+    }
+
+    fn expires_at(&self) -> Millis {
+        // SAFETY: the handle is open, as the key exists.
+        let moment = self
+            .exists()
+            .then(|| unsafe { api!(RedisModule_GetAbsExpire(self.handle)) });
+        moment
+            .and_then(|moment| moment.try_into().ok())
+            .unwrap_or(NEVER)
     }
 
     fn expire_at(&mut self, moment: Millis) {

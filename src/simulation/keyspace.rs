@@ -148,6 +148,10 @@ impl Key for OpenKey<'_> {
         self.slot = Some(Slot::of(entry, body.unwrap_or_default()));
     }
 
+    fn expires_at(&self) -> Millis {
+        self.slot.as_ref().expect("the key exists").expires_at
+    }
+
     fn expire_at(&mut self, moment: Millis) {
         self.slot.as_mut().expect("the key exists").expires_at = moment;
     }

@@ -212,3 +212,19 @@ fn keys_and_values_are_any_bytes() {
         assert!(read.array()[1].bytes() == value);
     }
 }
+
+#[test]
+fn a_lease_does_not_undo_an_expire_that_shortened_the_value() {
+    play(
+        "
+        CACHE.SET k v EX 100 STALE 5000 -> 1
+        PEXPIRE k 200                   -> 1
+        CACHE.LOCKGET k MINFRESH 200000 -> refresh v $lease
+        at 199
+        CACHE.GET k                     -> hit v 1
+        at 200
+        CACHE.GET k                     -> miss - 0
+        CACHE.FILL k $lease new         -> 1
+        ",
+    );
+}

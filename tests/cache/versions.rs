@@ -100,3 +100,16 @@ fn del_removes_the_floor_with_the_entry() {
         ",
     );
 }
+
+#[test]
+fn a_floor_outlasts_its_value_for_the_reload_under_way() {
+    play(
+        "
+        CACHE.SET k nine PX 200 VERSION 9    -> 1
+        CACHE.LOCKGET k MINFRESH 1000        -> refresh nine $lease
+        at 250
+        CACHE.FILL k $lease eight VERSION 8  -> 0
+        CACHE.GET k                          -> miss - 0
+        ",
+    );
+}

@@ -108,6 +108,16 @@ fn options_left_out_are_inherited() {
     }
 }
 
+#[test]
+fn a_restarted_first_build_inherits_from_the_one_it_voids() {
+    let (_server, mut client) = start();
+    client.ok("GUARD.REBUILD f CAPACITY 1000000");
+    let token = client.int("GUARD.REBUILD f");
+    load(&mut client, token, 0..10);
+    swap_in(&mut client, token);
+    assert_eq!(client.map("GUARD.INFO f")["capacity"], 1_000_000);
+}
+
 /// At a high error rate many items were never counted, and they too must fit.
 #[test]
 fn a_rebuild_folds_a_grown_filter_into_one_layer() {

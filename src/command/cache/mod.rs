@@ -18,6 +18,7 @@ use super::server::{Key, Server, Text};
 use super::spec::{Arg, KeyUse};
 use super::waiting::Reach;
 use crate::model::entry::{Entry, LINGER_MS, MAX_VERSION};
+use crate::model::stored::Stored;
 use crate::model::time::Millis;
 
 const READ_KEY: Arg = Arg::key("key", KeyUse::Read);
@@ -82,7 +83,7 @@ impl<S: Server> Call<'_, S> {
         }
         entry.drop_ended(now);
         let value = value.filter(|_| entry.content(now).is_some());
-        self.save_entry(key, name, &entry, value, event);
+        self.save_entry(key, name, entry, value, event);
         self.serve_within(name, value.map_or(Reach::Front, |_| Reach::Everyone));
         Ok(result)
     }
@@ -91,10 +92,17 @@ impl<S: Server> Call<'_, S> {
         &self,
         mut key: S::Key<'_>,
         name: &S::Text,
-        entry: &Entry,
+        mut entry: Entry,
         value: Option<&S::Text>,
         event: Event,
     ) {
+        if value.is_none() && entry.has_body() {
+            // An `EXPIRE` that cut the value's life short must outlast the TTL that we set below.
+            let expires_at = key.expires_at();
+            if matches!(key.cached(), Ok(Some(old)) if expires_at < old.entry.ends_at()) {
+                entry.end_content_by(expires_at);
+            }
+        }
         let ends_at = match entry.ends_at() {
             // A waiter's grant never creates a key, since the key's slot may be on its way out.
             0 if key.exists() && self.waiting_at(name) > 0 => self.now() + LINGER_MS,
@@ -105,8 +113,8 @@ impl<S: Server> Call<'_, S> {
             0 => return,
             moment => moment,
         };
-        key.cache(entry, value.map(Text::bytes));
+        key.cache(&entry, value.map(Text::bytes));
         key.expire_at(ends_at);
-        self.publish(key, name, &Change::put(entry, ends_at, event), value);
+        self.publish(key, name, &Change::put(&entry, ends_at, event), value);
     }
 }

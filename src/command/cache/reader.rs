@@ -146,7 +146,7 @@ impl Reader {
         deliver(&read);
         if let Some(event) = event {
             entry.drop_ended(now);
-            call.save_entry(key, name, &entry, None, event);
+            call.save_entry(key, name, entry, None, event);
         }
         Ok(None)
     }

@@ -9,7 +9,7 @@ use crate::command::node::Call;
 use crate::command::reply::{Reply, send};
 use crate::command::server::{Key, Server, Text};
 use crate::command::spec::{Access, Arg, Spec, TOKEN};
-use crate::model::filter::{self, Filter, Layout, Plan};
+use crate::model::filter::{self, Layout, Plan};
 use crate::model::guard::{self, Guard, GuardChange, State};
 
 const BLOOM: Arg = Arg::flag("BLOOM", "The default kind. It can't delete.");
@@ -21,7 +21,7 @@ const CAPACITY: Arg = Arg::integer("n", filter::CAPACITY).option(
 const ERROR: Arg = Arg::decimal("rate", filter::ERROR).option("ERROR", "Bounds the false-positive rate, however far the filter grows. Default 0.01; 0.0001 for cuckoo.");
 const COMPACT: Arg = Arg::flag(
     "COMPACT",
-    "The classic Bloom layout: smaller at low error rates, but slower.",
+    "The classic Bloom layout: smaller at low error rates, but slower. Implies `BLOOM`.",
 );
 const PLAN_ARGS: &[Arg] = &[
     WRITE_FILTER,
@@ -84,8 +84,15 @@ impl Choices {
         })
     }
 
-    fn for_rebuild_of(&self, old: &Filter) -> Plan {
-        let mut plan = self.over(old.plan());
+    fn for_rebuild_of(&self, guard: &Guard) -> Plan {
+        let old = &guard.filter;
+        // Until its first swap, a guard that a rebuild created has only a stand-in to inherit from.
+        let first_build = guard
+            .rebuild
+            .as_ref()
+            .filter(|_| guard.state() == State::NeverArmed);
+        let base = first_build.map_or(old, |rebuild| &rebuild.filter).plan();
+        let mut plan = self.over(base);
         // The count misses the items that looked old, and more arrive during the rebuild.
         let roomy = (old.items() as f64 * 1.1 / (1.0 - old.plan().error)) as u64;
         if self.capacity.is_none_or(|asked| asked < old.items()) {
@@ -138,7 +145,7 @@ impl Command for Rebuild {
             .server
             .write(name)
             .get::<Guard>()?
-            .map(|guard| choices.for_rebuild_of(&guard.filter));
+            .map(|guard| choices.for_rebuild_of(guard));
         let plan = inherited.unwrap_or_else(|| choices.for_new_filter());
         let filter = call.new_filter(plan)?;
         if inherited.is_none() {

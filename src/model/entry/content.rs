@@ -91,8 +91,12 @@ impl Content {
             let wanted = (load_ms * REFRESH_LOADS).max(MIN_REFRESH_MS);
             self.refresh_ms = wanted.min((self.fresh_until - now) / REFRESH_SHARE);
         }
-        self.fresh_until = self.fresh_until.min(not_after);
-        self.stale_ms = self.stale_ms.min(not_after - self.fresh_until);
+        self.ended_by(not_after)
+    }
+
+    pub(super) fn ended_by(mut self, moment: Millis) -> Self {
+        self.fresh_until = self.fresh_until.min(moment);
+        self.stale_ms = self.stale_ms.min(moment - self.fresh_until);
         self
     }
 

@@ -41,7 +41,7 @@ struct Mark {
     until: Millis,
 }
 
-/// Stands while there is content, and until `until` without.
+/// Stands while there is content or a lease that may still fill, and until `until` without.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 struct Floor {
     version: u64,
@@ -100,7 +100,7 @@ impl Entry {
         self.content.take_if(|content| content.gone_at() <= now);
         self.leases.retain(|lease| lease.until + LATE_FILL_MS > now);
         self.marks.retain(|mark| mark.until > now);
-        let bare = self.content.is_none();
+        let bare = self.content.is_none() && self.leases.is_empty();
         self.floor.take_if(|floor| bare && floor.until <= now);
         for deadline in [&mut self.backoff_until, &mut self.settle_until] {
             if *deadline <= now {
@@ -132,6 +132,10 @@ impl Entry {
             granted_at: now,
             not_after: wish.not_after.min(settle_until),
         });
+    }
+
+    pub fn end_content_by(&mut self, moment: Millis) {
+        self.content = self.content.map(|content| content.ended_by(moment));
     }
 
     /// Moves an `IDLE` deadline on.
