@@ -89,6 +89,12 @@ pub trait Stored: Sized + Send + 'static {
         self.encode(out);
     }
 
+    fn head(&self) -> Writer {
+        let mut head = Writer::default();
+        self.write_head(&mut head);
+        head
+    }
+
     fn from_head(head: &[u8]) -> Result<Self, Damaged> {
         let mut input = Reader::new(head);
         require(input.byte()? == FORMAT_VERSION)?;

@@ -7,8 +7,9 @@ mod lifetime;
 mod read;
 mod reader;
 mod store;
+mod waiter;
 
-pub use reader::WaitingReader;
+pub use waiter::WaitingReader;
 
 use super::Visitor;
 use super::change::{Change, Event, Op};

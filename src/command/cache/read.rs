@@ -1,7 +1,8 @@
 //! The commands that read entries.
 
 use super::READ_KEY;
-use super::reader::{Asker, Reader, WaitingReader};
+use super::reader::{Asker, Reader};
+use super::waiter::WaitingReader;
 use crate::command::Command;
 use crate::command::args::{Args, Options};
 use crate::command::error::Outcome;
