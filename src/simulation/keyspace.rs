@@ -5,7 +5,6 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use crate::command::server::{Cached, Key, WrongType};
-use crate::model::codec::Writer;
 use crate::model::entry::Entry;
 use crate::model::lock::Lock;
 use crate::model::sequence::Sequence;
@@ -25,9 +24,7 @@ pub struct Slot {
 
 fn head_of(object: &impl Stored) -> Vec<u8> {
     assert!(object.tables().next().is_none(), "filters aren't simulated");
-    let mut head = Writer::default();
-    object.write_head(&mut head);
-    head.bytes().into()
+    object.head().bytes().into()
 }
 
 impl Slot {
