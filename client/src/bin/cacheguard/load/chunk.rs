@@ -3,9 +3,9 @@
 /// Large enough to make a round trip cheap, small enough not to hold other clients up.
 const CHUNK_BYTES: usize = 256 << 10;
 /// Each early id touches a new page of a large filter, and costs the server fifty times as much.
-/// So chunks start at this size, and grow with what has gone before.
-const FIRST_CHUNK_BYTES: usize = 4 << 10;
-const GROWTH_DIVISOR: usize = 64;
+/// So those go in small chunks, until there have been about six for each page.
+const EARLY_CHUNK_BYTES: usize = 4 << 10;
+const CAPACITY_AN_EARLY_ID: u64 = 500;
 
 const BYTE_ORDER_MARKS: [&[u8]; 3] = [b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff"];
 
@@ -17,10 +17,17 @@ pub struct Chunk {
     pub awkward: Vec<Vec<u8>>,
     pub count: u64,
     bytes: usize,
-    bytes_before: usize,
+    early_ids_left: u64,
 }
 
 impl Chunk {
+    pub fn first(capacity: u64) -> Self {
+        Self {
+            early_ids_left: capacity / CAPACITY_AN_EARLY_ID,
+            ..Self::default()
+        }
+    }
+
     pub fn push(&mut self, id: &[u8]) {
         if id.is_empty()
             || BYTE_ORDER_MARKS.iter().any(|mark| id.starts_with(mark))
@@ -42,14 +49,15 @@ impl Chunk {
         self.bytes += lines.len();
     }
 
-    fn size_when_full(&self) -> usize {
-        (self.bytes_before / GROWTH_DIVISOR).clamp(FIRST_CHUNK_BYTES, CHUNK_BYTES)
-    }
-
     pub fn take_if_full(&mut self) -> Option<Self> {
-        (self.bytes >= self.size_when_full()).then(|| {
+        let full = if self.early_ids_left > 0 {
+            EARLY_CHUNK_BYTES
+        } else {
+            CHUNK_BYTES
+        };
+        (self.bytes >= full).then(|| {
             let next = Self {
-                bytes_before: self.bytes_before + self.bytes,
+                early_ids_left: self.early_ids_left.saturating_sub(self.count),
                 ..Self::default()
             };
             std::mem::replace(self, next)

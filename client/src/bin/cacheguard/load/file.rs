@@ -70,12 +70,12 @@ impl File {
         })
     }
 
-    pub fn read(self, chunks: &Sender<Chunk>) -> anyhow::Result<Tally> {
-        let outcome = self.read_ids(chunks);
+    pub fn read(self, first: Chunk, chunks: &Sender<Chunk>) -> anyhow::Result<Tally> {
+        let outcome = self.read_ids(first, chunks);
         outcome.map_err(|error| Exit::BadInput.because(format!("{}: {error:#}", self.name)))
     }
 
-    fn read_ids(&self, chunks: &Sender<Chunk>) -> anyhow::Result<Tally> {
+    fn read_ids(&self, first: Chunk, chunks: &Sender<Chunk>) -> anyhow::Result<Tally> {
         let mut text = DecodeReaderBytesBuilder::new()
             .encoding(self.format.encoding)
             .bom_override(true)
@@ -94,6 +94,7 @@ impl File {
         let reader = Reader {
             header,
             verbatim: self.verbatim,
+            chunk: first,
             ..Reader::default()
         };
         let quoting = header.is_some() || !self.verbatim;

@@ -119,7 +119,8 @@ async fn fill(rebuild: &mut Rebuild<'_>, source: Source, args: &Args) -> anyhow:
     rebuild.begin(expected).await?;
     let progress = progress_bar(expected);
     let (chunks, queue) = mpsc::channel(QUEUED_CHUNKS);
-    let (tally, ()) = tokio::try_join!(source.read(chunks), rebuild.load(queue, &progress))?;
+    let first = Chunk::first(rebuild.capacity(expected));
+    let (tally, ()) = tokio::try_join!(source.read(first, chunks), rebuild.load(queue, &progress))?;
     // Ctrl-C also ends the program that feeds a pipe: let the signal be seen before the end is.
     tokio::time::sleep(Duration::from_millis(1)).await;
     require_enough(
@@ -169,10 +170,12 @@ impl Source {
         File::open(&args.file, args.format.clone(), args.verbatim).map(Self::File)
     }
 
-    async fn read(self, chunks: mpsc::Sender<Chunk>) -> anyhow::Result<Tally> {
+    async fn read(self, first: Chunk, chunks: mpsc::Sender<Chunk>) -> anyhow::Result<Tally> {
         match self {
-            Self::File(file) => tokio::task::spawn_blocking(move || file.read(&chunks)).await?,
-            Self::Query(query) => query.read(&chunks).await,
+            Self::File(file) => {
+                tokio::task::spawn_blocking(move || file.read(first, &chunks)).await?
+            }
+            Self::Query(query) => query.read(first, &chunks).await,
         }
     }
 }

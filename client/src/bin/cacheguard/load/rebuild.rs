@@ -96,6 +96,18 @@ impl<'a> Rebuild<'a> {
         self.shards.iter().map(|shard| shard.old_items).sum()
     }
 
+    /// About what the new generation will have room for.
+    pub fn capacity(&self, expected: Option<u64>) -> u64 {
+        let old = self
+            .shards
+            .iter()
+            .map(|shard| shard.old_capacity)
+            .sum::<u64>();
+        self.shape
+            .capacity
+            .unwrap_or(old.max(expected.unwrap_or(0)))
+    }
+
     pub async fn begin(&mut self, expected: Option<u64>) -> anyhow::Result<()> {
         let count = self.shards.len() as u64;
         for shards in self.shards.chunks_mut(REQUESTS_A_PIPELINE) {

@@ -57,11 +57,11 @@ impl Query {
         })
     }
 
-    pub async fn read(mut self, chunks: &Sender<Chunk>) -> anyhow::Result<Tally> {
+    pub async fn read(mut self, first: Chunk, chunks: &Sender<Chunk>) -> anyhow::Result<Tally> {
         self.outwait_transactions().await?;
         let mut rows = Rows {
             chunks,
-            chunk: Chunk::default(),
+            chunk: first,
             tally: Tally::default(),
         };
         match &mut self.database {
