@@ -93,7 +93,7 @@ impl Command for LockGet {
             call.check_guard(filter, item)
         })?;
 
-        let Some(blocker) =
+        let Some(until) =
             reader.attempt(call, name, verdict, Asker::Caller, |read| read.send(server))?
         else {
             return Ok(());
@@ -105,7 +105,7 @@ impl Command for LockGet {
             || call.node.ledger.holds_live_lease(server.client(), now)
             || !server.may_park()
         {
-            call.count_busy(blocker.until).send(server);
+            call.count_busy(until).send(server);
         } else {
             let guard = guard
                 .map(|(filter, item)| (Name::from_slice(filter.bytes()), Name::from_slice(item)));
@@ -113,7 +113,7 @@ impl Command for LockGet {
                 name,
                 Request::Read(WaitingReader { reader, guard }),
                 wait_ms,
-                blocker.until,
+                until,
             );
         }
         Ok(())
@@ -152,10 +152,10 @@ impl Command for MLockGet {
         };
         let answered = answer_leading_hits(call, &reader, names, &verdicts)?;
         for (name, verdict) in names.iter().zip(verdicts).skip(answered) {
-            if let Some(blocker) =
+            if let Some(until) =
                 reader.attempt(call, name, verdict, Asker::Batch, |read| read.send(server))?
             {
-                call.count_busy(blocker.until).send(server);
+                call.count_busy(until).send(server);
             }
         }
         Ok(())

@@ -24,11 +24,6 @@ pub struct Reader {
     pub budget: Option<(Name, u64)>,
 }
 
-/// A reader can't be served until someone else is done.
-pub struct Blocker {
-    pub until: Millis,
-}
-
 /// Whose attempt it is.
 #[derive(Clone, Copy)]
 pub enum Asker {
@@ -70,7 +65,7 @@ impl Reader {
         }
     }
 
-    /// Hands the read to `deliver`, unless the reader would have to wait.
+    /// Hands the read to `deliver`, or returns until when at the latest the reader would have to wait.
     pub fn attempt<S: Server>(
         &self,
         call: &mut Call<S>,
@@ -78,7 +73,7 @@ impl Reader {
         verdict: Verdict,
         asker: Asker,
         deliver: impl FnOnce(&Read<&[u8]>),
-    ) -> Outcome<Option<Blocker>> {
+    ) -> Outcome<Option<Millis>> {
         let (key, now) = (call.server.write(name), call.now());
         let (mut entry, value, plain) = match key.cached()? {
             Some(Cached {
@@ -133,7 +128,7 @@ impl Reader {
                 call.node.stats.unguarded_loads += u64::from(verdict == Verdict::Unguarded);
                 Read::bare(Status::Load, self.grant(call, &mut entry, asker))
             }
-            Decision::Wait { until } => return Ok(Some(Blocker { until })),
+            Decision::Wait { until } => return Ok(Some(until)),
             Decision::BackOff { until } => {
                 let left_ms = until - now;
                 Read::bare(Status::Busy, left_ms + call.node.rng.u64(..=left_ms / 10))

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::reader::{Asker, Blocker, Reader};
+use super::reader::{Asker, Reader};
 use crate::command::node::Call;
 use crate::command::reply::{Answer, Read, Status};
 use crate::command::server::{Key, Server};
@@ -41,9 +41,7 @@ impl WaitingReader {
         if call.server.write(name).exists() {
             let verdict = self.check_guard(call);
             let asker = Asker::Waiter(client);
-            if let Ok(Some(Blocker { until })) =
-                self.reader.attempt(call, name, verdict, asker, keep)
-            {
+            if let Ok(Some(until)) = self.reader.attempt(call, name, verdict, asker, keep) {
                 return Turn::Waits { until };
             }
         }

@@ -74,6 +74,7 @@ impl Registrar<'_> {
             self.has_category && spec.access != Access::Internal,
             ACL_CATEGORY,
         );
+        let takes_categories = has_api!(RedisModule_SetCommandACLCategories);
         let (ctx, name) = (self.server.raw(), c_string(spec.name));
         // SAFETY: the context is valid, and the server copies every string. The command that
         // `GetCommand` finds is the one that was just created.
@@ -95,7 +96,7 @@ impl Registrar<'_> {
                 describe::with_info(spec, |info| api!(RedisModule_SetCommandInfo(command, info))),
                 spec.name,
             )?;
-            if { redis_module::raw::RedisModule_SetCommandACLCategories }.is_some() {
+            if takes_categories {
                 check(
                     api!(RedisModule_SetCommandACLCategories(
                         command,
