@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::error::{Error, Outcome};
 use super::server::Text;
-use super::spec::{Arg, KeyUse, NUMKEYS, Shape, Spec};
+use super::spec::{Arg, NUMKEYS, Shape, Spec};
 
 impl Arg {
     #[inline]
@@ -71,6 +71,7 @@ fn parse_integer(digits: &[u8]) -> Option<u64> {
 /// A cursor over the arguments after the command's name.
 pub struct Args<'a, T> {
     spec: &'static Spec,
+    all: &'a [&'a T],
     rest: &'a [&'a T],
     /// The value of `numkeys`, once it is read.
     key_count: usize,
@@ -80,6 +81,7 @@ impl<'a, T: Text> Args<'a, T> {
     pub fn new(spec: &'static Spec, args: &'a [&'a T]) -> Self {
         Self {
             spec,
+            all: args,
             rest: args,
             key_count: 1,
         }
@@ -117,8 +119,12 @@ impl<'a, T: Text> Args<'a, T> {
             spec: self.spec,
             given: SmallVec::new(),
         };
+        let (all, key_word) = (self.all, self.spec.key_word());
         if !self.rest.is_empty() {
             self.read_options(&mut options)?;
+        }
+        if let Some(word) = key_word.filter(|_| all.len() > 1) {
+            options.require_unambiguous(all, word)?;
         }
         Ok(options)
     }
@@ -150,29 +156,6 @@ impl<'a, T: Text> Args<'a, T> {
             followed_by: self.rest.len(),
         })
     }
-
-    /// Calls `found` with the index and use of each key. Stops at the first bad argument, where
-    /// the command would stop too.
-    pub fn find_keys(mut self, mut found: impl FnMut(usize, KeyUse)) -> Outcome {
-        let total = self.rest.len();
-        for arg in self.spec.required().filter(|arg| arg.name != NUMKEYS.name) {
-            let count = if arg.repeats {
-                self.keys()?.len()
-            } else {
-                self.next(arg).map(|_| 1)?
-            };
-            if let Shape::Key(key_use) = arg.shape {
-                let end = total - self.rest.len();
-                (end - count..end).for_each(|index| found(index, key_use));
-            }
-        }
-        for given in self.options()?.given {
-            if let Some(key_use) = given.option.leading_key() {
-                found(total - given.followed_by - given.values.len(), key_use);
-            }
-        }
-        Ok(())
-    }
 }
 
 struct Given<'a, T> {
@@ -189,6 +172,21 @@ pub struct Options<'a, T> {
 }
 
 impl<'a, T: Text> Options<'a, T> {
+    /// A key spec finds an option's key after the first argument, past the command's first, that
+    /// equals the option's word as a C string. If that is anything but the option itself, ACLs and
+    /// the cluster have checked the wrong key.
+    fn require_unambiguous(&self, all: &[&T], word: &'static str) -> Outcome {
+        let option = self.given.iter().find(|given| given.option.word == word);
+        let from_option_on = option.map_or(0, |given| 1 + given.values.len() + given.followed_by);
+        let is_word = |arg: &&T| {
+            let parts = arg.bytes().split_at_checked(word.len());
+            matches!(parts, Some((start, [] | [0, ..])) if start.eq_ignore_ascii_case(word.as_bytes()))
+        };
+        if all[1..all.len() - from_option_on].iter().any(is_word) {
+            return Err(Error::Ambiguous(word));
+        }
+        Ok(())
+    }
     #[inline]
     fn values(&self, option: &Arg) -> Option<&'a [&'a T]> {
         let given = self

@@ -47,6 +47,15 @@ pub enum Error {
     #[error("ERR {0} needs {1}")]
     Needs(&'static str, &'static str),
 
+    #[error(
+        "ERR a key or a name before the {0} option can't be spelled {0}: the server would take the next argument for a key"
+    )]
+    Ambiguous(&'static str),
+    #[error("CROSSSLOT Keys in request don't hash to the same slot")]
+    CrossSlot,
+    #[error("TRYAGAIN Multiple keys request during rehashing of slot")]
+    SlotMoving,
+
     #[error("OOM command not allowed when used memory > 'maxmemory'")]
     OutOfMemory,
     #[error("OOM {0}")]

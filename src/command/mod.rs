@@ -13,6 +13,7 @@ pub mod node;
 #[cfg(test)]
 mod reference;
 pub mod reply;
+mod routing;
 mod seq;
 pub mod server;
 pub mod settings;

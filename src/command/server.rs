@@ -64,6 +64,10 @@ pub trait Server: Sized {
     fn db(&self) -> Db;
     fn select(&self, db: Db);
 
+    fn is_cluster(&self) -> bool;
+    /// Whether the cluster would run a command on all these keys on this node, now.
+    fn serves_keys(&self, names: &[&Self::Text]) -> bool;
+
     fn reply(&self, reply: Reply);
 
     /// Opens an array of `len` ones and zeros, and gives the function that sends each.

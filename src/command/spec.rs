@@ -161,22 +161,6 @@ impl Arg {
             _ => std::slice::from_ref(self),
         }
     }
-
-    /// How the key that follows this option's word is used, if one does.
-    pub fn leading_key(&self) -> Option<KeyUse> {
-        match self.shape {
-            Shape::Block(
-                [
-                    Arg {
-                        shape: Shape::Key(key_use),
-                        ..
-                    },
-                    ..,
-                ],
-            ) => Some(*key_use),
-            _ => None,
-        }
-    }
 }
 
 impl Spec {
@@ -195,28 +179,17 @@ impl Spec {
         if varies { -least } else { least }
     }
 
-    /// Whether only parsing can tell the keys: they are counted, or one follows an option's word.
-    /// Redis 7.0 and Valkey don't route by key specs, and would run such a command on any node.
-    pub const fn has_movable_keys(&self) -> bool {
+    /// The word of the option that names a key, if there is one.
+    pub const fn key_word(&self) -> Option<&'static str> {
         let mut rest = self.args;
         while let [arg, others @ ..] = rest {
-            if let Shape::Block(
-                [
-                    Arg {
-                        shape: Shape::Key(_),
-                        ..
-                    },
-                    ..,
-                ],
-            ) = arg.shape
+            if let Shape::Block([first, ..]) = arg.shape
+                && matches!(first.shape, Shape::Key(_))
             {
-                return true;
-            }
-            if arg.repeats && matches!(arg.shape, Shape::Key(_)) {
-                return true;
+                return Some(arg.word);
             }
             rest = others;
         }
-        false
+        None
     }
 }

@@ -129,6 +129,31 @@ impl Server for Context {
         assert!(self.try_select(db), "database {db} is gone");
     }
 
+    #[inline]
+    fn is_cluster(&self) -> bool {
+        // SAFETY: it takes nothing.
+        !unsafe { api!(RedisModule_GetMyClusterID()) }.is_null()
+    }
+
+    /// The server routes what a module calls as it would the running client's own command.
+    fn serves_keys(&self, names: &[&ServerText]) -> bool {
+        // SAFETY: the context is valid, `names` is an array of the server's string pointers, and
+        // the reply is freed unread.
+        unsafe {
+            let reply = api!(RedisModule_Call(
+                self.ctx,
+                c"EXISTS".as_ptr(),
+                c"v".as_ptr(),
+                names.as_ptr(),
+                names.len()
+            ));
+            if !reply.is_null() {
+                api!(RedisModule_FreeCallReply(reply));
+            }
+            !reply.is_null()
+        }
+    }
+
     #[inline(always)]
     fn reply(&self, reply: Reply) {
         let opened = match reply {

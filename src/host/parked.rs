@@ -38,7 +38,11 @@ pub fn park(server: &Context, name: &ServerText) {
     // The server checks its timeouts only ten times a second, so we keep the deadlines ourselves.
     const NO_TIMEOUT: i64 = 0;
     // The server skips that callback for null, and no client's id is zero.
-    let for_buffer_settled = if in_cluster() { server.client() } else { 0 };
+    let for_buffer_settled = if server.is_cluster() {
+        server.client()
+    } else {
+        0
+    };
     // SAFETY: the context is that of a command which may block, and the server copies the key.
     let handle = unsafe {
         let handle = api!(RedisModule_BlockClientOnKeys(
@@ -59,11 +63,6 @@ pub fn park(server: &Context, name: &ServerText) {
         .insert(server.client(), Parked::Waiting(handle));
 }
 
-fn in_cluster() -> bool {
-    // SAFETY: it takes nothing.
-    !unsafe { api!(RedisModule_GetMyClusterID()) }.is_null()
-}
-
 /// Whether the answer is out already.
 pub fn wake(client: ClientId, answer: Answer) -> bool {
     let Some(&Parked::Waiting(handle)) = PARKED.borrow().get(&client) else {
@@ -71,7 +70,7 @@ pub fn wake(client: ClientId, answer: Answer) -> bool {
     };
     // SAFETY: the handle is alive, as it is still in the map, and is unblocked only this once.
     unsafe {
-        if !in_cluster() {
+        if !boundary::detached().is_cluster() {
             PARKED.borrow_mut().insert(client, Parked::Woken(answer));
             api!(RedisModule_UnblockClient(handle, ptr::null_mut()));
             return !PARKED.borrow().contains_key(&client);

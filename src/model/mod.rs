@@ -12,6 +12,7 @@ pub mod place;
 pub mod room;
 pub mod sequence;
 mod slack;
+pub mod slot;
 pub mod stored;
 pub mod time;
 pub mod token;

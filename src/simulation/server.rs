@@ -86,6 +86,14 @@ impl Server for Simulated {
         assert_eq!(db, 0);
     }
 
+    fn is_cluster(&self) -> bool {
+        false
+    }
+
+    fn serves_keys(&self, _: &[&Word]) -> bool {
+        true
+    }
+
     fn reply(&self, reply: Reply) {
         self.reply.borrow_mut().0.push(match reply {
             Reply::Nil => "-".into(),

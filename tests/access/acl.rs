@@ -105,15 +105,20 @@ fn an_argument_that_reads_like_the_guard_option_hides_no_key() {
 }
 
 #[test]
-fn an_argument_that_reads_like_the_guard_option_invents_no_key() {
+fn only_an_argument_that_the_server_could_take_for_the_guard_option_is_refused() {
     let server = Server::start();
     let mut user = log_in(&server, "+@all ~mine* ~GUARD");
+    user.ok("CACHE.LOCKGET mine GUARD mine:filter GUARD LEASE 100");
+    user.ok("CACHE.LOCKGET GUARD GUARD mine:filter a BUDGET GUARD 5");
+    user.ok("CACHE.MLOCKGET 2 mine mine2 GUARD mine:filter guard GUARD");
     for line in [
         "CACHE.LOCKGET mine BUDGET GUARD 5",
-        "CACHE.LOCKGET mine GUARD mine:filter GUARD LEASE 100",
-        "CACHE.MLOCKGET 2 mine GUARD LEASE 100",
+        "CACHE.MLOCKGET 2 mine guard LEASE 100",
+        "CACHE.MLOCKGET 2 mine GUARD",
+        r#"CACHE.MLOCKGET 2 "GUARD\x00x" mine GUARD theirs y z"#,
     ] {
-        user.ok(line);
+        let error = server.client().error(line);
+        assert!(error.contains("can't be spelled GUARD"), "{line}: {error}");
     }
 }
 

@@ -31,13 +31,7 @@ fn every_key_is_declared() {
     let awkward = [
         ("CACHE.LOCKGET k1", vec!["k1"]),
         ("CACHE.LOCKGET GUARD NOSTALE", vec!["GUARD"]),
-        ("CACHE.LOCKGET k1 BUDGET guard 5 NOSTALE", vec!["k1"]),
-        (
-            "CACHE.LOCKGET k1 BUDGET GUARD 5 guard k2 a",
-            vec!["k1", "k2"],
-        ),
         ("CACHE.LOCKGET k1 GUARD k2 GUARD LEASE 5", vec!["k1", "k2"]),
-        ("CACHE.MLOCKGET 2 GUARD k2 NOSTALE", vec!["GUARD", "k2"]),
         ("CACHE.MLOCKGET 1 k1 NOSTALE GUARD k2 a", vec!["k1", "k2"]),
     ];
     let usual = CALLS.map(|call| (call.line, call.keys()));

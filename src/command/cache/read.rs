@@ -10,6 +10,7 @@ use crate::command::guard::{ITEM, READ_FILTER};
 use crate::command::memory::require_room_for_key;
 use crate::command::node::Call;
 use crate::command::reply::{Reply, Status};
+use crate::command::routing::{require_same_slot, require_served_here};
 use crate::command::server::{Key, Server, Text};
 use crate::command::settings::LEASE_MS;
 use crate::command::spec::{Access, Arg, KeyUse, NUMKEYS, Shape, Spec};
@@ -90,6 +91,12 @@ impl Command for LockGet {
             .block(&GUARD)
             .map(|values| (values.rest()[0], values.rest()[1].bytes()));
         let verdict = guard.map_or(Ok(Verdict::Pass), |(filter, item)| {
+            if server.is_cluster() {
+                require_same_slot(server, name, &[filter])?;
+                if !server.write(name).exists() {
+                    require_served_here(server, &[name, filter])?;
+                }
+            }
             call.check_guard(filter, item)
         })?;
 
@@ -146,8 +153,12 @@ impl Command for MLockGet {
         let names = args.keys()?;
         let options = args.options()?;
         let reader = parse_reader(&options)?;
-        let verdicts = match options.block(&GUARD_EACH) {
-            Some(values) => call.check_guard_each(values.rest()[0], &values.rest()[1..])?,
+        require_same_slot(server, names[0], &names[1..])?;
+        let verdicts = match options.block(&GUARD_EACH).map(|values| values.rest()) {
+            Some(values) => {
+                require_same_slot(server, names[0], &values[..1])?;
+                call.check_guard_each(values[0], &values[1..])?
+            }
             None => vec![Verdict::Pass; names.len()],
         };
         let answered = answer_leading_hits(call, &reader, names, &verdicts)?;
@@ -172,13 +183,20 @@ fn answer_leading_hits<S: Server>(
 ) -> Outcome<usize> {
     let (server, now) = (call.server, call.now());
     let keys = server.inspect(names);
-    let (mut hits, mut adds_a_key) = (Vec::with_capacity(names.len()), false);
+    let mut hits = Vec::with_capacity(names.len());
+    let (mut lacks_a_key, mut adds_a_key) = (false, false);
     for (index, (key, verdict)) in keys.iter().zip(verdicts).enumerate() {
         match key.cached()? {
             Some(cached) if hits.len() == index => hits.extend(reader.plain_hit(&cached, now)),
             Some(_) => {}
-            None => adds_a_key |= *verdict != Verdict::Blocked,
+            None => {
+                lacks_a_key = true;
+                adds_a_key |= *verdict != Verdict::Blocked;
+            }
         }
+    }
+    if lacks_a_key {
+        require_served_here(server, names)?;
     }
     if adds_a_key {
         require_room_for_key(server)?;

@@ -9,6 +9,7 @@ use crate::command::error::{Error, Outcome};
 use crate::command::memory::require_room_for_key;
 use crate::command::node::Call;
 use crate::command::reply::{Reply, send};
+use crate::command::routing::{require_same_slot, require_served_here};
 use crate::command::server::{Server, Text};
 use crate::command::spec::{Access, Arg, KeyUse, NUMKEYS, Spec};
 use crate::command::waiting::{Request, WAIT};
@@ -164,6 +165,8 @@ impl Command for MAcquire {
         names.dedup_by_key(|&mut name| name.bytes());
         let group = lock::group_of(&names.iter().map(|name| name.bytes()).collect::<Vec<_>>());
         let (claim, _) = parse_claim(server, args, group)?;
+        require_same_slot(server, names[0], &names[1..])?;
+        require_served_here(server, &names)?;
 
         let (mut held, mut all_free) = (Vec::new(), true);
         for name in &names {

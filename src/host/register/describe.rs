@@ -7,10 +7,10 @@ use redis_module::raw::{
     self, RedisModuleCommandArg, RedisModuleCommandInfo, RedisModuleCommandKeySpec,
 };
 
-use crate::command::spec::{Arg, KeyUse, Shape, Spec};
+use crate::command::spec::{Arg, KeyUse, NUMKEYS, Shape, Spec};
 use crate::host::context::c_string;
 
-pub fn key_flags(key_use: KeyUse) -> u32 {
+fn key_flags(key_use: KeyUse) -> u32 {
     match key_use {
         KeyUse::Read => raw::REDISMODULE_CMD_KEY_RO | raw::REDISMODULE_CMD_KEY_ACCESS,
         KeyUse::Write => raw::REDISMODULE_CMD_KEY_RW | raw::REDISMODULE_CMD_KEY_UPDATE,
@@ -28,6 +28,13 @@ pub fn with_info<R>(spec: &Spec, use_it: impl FnOnce(&RedisModuleCommandInfo) ->
     };
     let mut parts = Parts::default();
     let args = parts.args(spec.args, None);
+    if spec
+        .args
+        .first()
+        .is_some_and(|first| first.name == NUMKEYS.name)
+    {
+        parts.key_specs.push(routing_key_spec());
+    }
     parts.key_specs.push(blank_key_spec());
     use_it(&RedisModuleCommandInfo {
         version: &version,
@@ -53,6 +60,18 @@ struct Parts {
 fn blank_key_spec() -> RedisModuleCommandKeySpec {
     // SAFETY: it holds only integers and raw pointers.
     unsafe { std::mem::zeroed() }
+}
+
+/// Has the servers that don't route by counted keys route by the first of them. As `NOT_KEY`, it
+/// doesn't list that key a second time.
+fn routing_key_spec() -> RedisModuleCommandKeySpec {
+    let mut spec = blank_key_spec();
+    spec.flags = (raw::REDISMODULE_CMD_KEY_RO | raw::REDISMODULE_CMD_KEY_NOT_KEY).into();
+    spec.begin_search_type = raw::RedisModuleKeySpecBeginSearchType_REDISMODULE_KSPEC_BS_INDEX;
+    spec.bs.index.pos = 2;
+    spec.find_keys_type = raw::RedisModuleKeySpecFindKeysType_REDISMODULE_KSPEC_FK_RANGE;
+    spec.fk.range.keystep = 1;
+    spec
 }
 
 impl Parts {
@@ -119,9 +138,7 @@ impl Parts {
         let mut spec = blank_key_spec();
         spec.flags = key_flags(key_use).into();
         if let Some(option) = option {
-            // The word could also be some other argument's value. "Incomplete" makes the server
-            // ask our parser whenever it sees the word.
-            spec.flags |= u64::from(raw::REDISMODULE_CMD_KEY_INCOMPLETE);
+            // The parser refuses a call in which the word is also an earlier argument.
             spec.begin_search_type =
                 raw::RedisModuleKeySpecBeginSearchType_REDISMODULE_KSPEC_BS_KEYWORD;
             spec.bs.keyword.keyword = self.string(option.word);

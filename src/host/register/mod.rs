@@ -61,19 +61,12 @@ impl Registrar<'_> {
             Access::Allocates => ("write fast deny-oom", "write fast"),
             Access::Internal => ("write", "write slow dangerous"),
         };
-        let with = |words: &str, wanted: bool, word: &str| {
-            c_string(&if wanted {
-                format!("{words} {word}")
-            } else {
-                words.into()
-            })
+        let flags = c_string(flags);
+        let categories = if self.has_category && spec.access != Access::Internal {
+            c_string(&format!("{categories} {ACL_CATEGORY}"))
+        } else {
+            c_string(categories)
         };
-        let flags = with(flags, spec.has_movable_keys(), "getkeys-api");
-        let categories = with(
-            categories,
-            self.has_category && spec.access != Access::Internal,
-            ACL_CATEGORY,
-        );
         let takes_categories = has_api!(RedisModule_SetCommandACLCategories);
         let (ctx, name) = (self.server.raw(), c_string(spec.name));
         // SAFETY: the context is valid, and the server copies every string. The command that
@@ -125,23 +118,6 @@ unsafe extern "C" fn run<C: Command>(
         )
     };
     let args = Args::new(const { &C::SPEC }, args);
-    // SAFETY: the context is valid.
-    let asks_for_keys = || unsafe { api!(RedisModule_IsKeysPositionRequest(ctx)) } != 0;
-    if const { C::SPEC.has_movable_keys() } && asks_for_keys() {
-        contain(|| {
-            args.find_keys(|index, key_use| {
-                // SAFETY: this is a request for key positions, and `index` is that of an argument.
-                unsafe {
-                    api!(RedisModule_KeyAtPosWithFlags(
-                        ctx,
-                        index as c_int + 1,
-                        describe::key_flags(key_use) as c_int
-                    ))
-                };
-            })
-        });
-        return OK;
-    }
     let outcome = contain(|| {
         let outcome = with_node(&server, |call| {
             if C::SPEC.access != Access::Read {
