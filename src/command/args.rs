@@ -2,14 +2,14 @@
 
 use smallvec::SmallVec;
 
-use super::error::{Error, Outcome};
-use super::server::Text;
-use super::spec::{Arg, NUMKEYS, Shape, Spec};
+use super::error::{CommandResult, Error};
+use super::server::RedisStr;
+use super::spec::{Arg, ArgType, CommandSpec, NUMKEYS};
 
 impl Arg {
     #[inline]
-    fn read_integer(&self, text: &impl Text) -> Outcome<u64> {
-        let Shape::Integer { min, max } = self.shape else {
+    fn read_integer(&self, text: &impl RedisStr) -> CommandResult<u64> {
+        let ArgType::Integer { min, max } = self.kind else {
             unreachable!("{} is not declared as an integer", self.name)
         };
         let name = self.label();
@@ -17,8 +17,8 @@ impl Arg {
         valid.ok_or(Error::Integer { name, min, max })
     }
 
-    fn read_decimal(&self, text: &impl Text) -> Outcome<f64> {
-        let Shape::Decimal { min, max } = self.shape else {
+    fn read_decimal(&self, text: &impl RedisStr) -> CommandResult<f64> {
+        let ArgType::Decimal { min, max } = self.kind else {
             unreachable!("{} is not declared as a decimal", self.name)
         };
         let name = self.label();
@@ -29,9 +29,9 @@ impl Arg {
         valid.ok_or(Error::Decimal { name, min, max })
     }
 
-    fn read_bytes<'a>(&self, text: &'a impl Text) -> Outcome<&'a [u8]> {
-        match (self.shape, text.bytes()) {
-            (Shape::Bytes { max_len }, bytes) if bytes.len() > max_len => Err(Error::TooLong {
+    fn read_bytes<'a>(&self, text: &'a impl RedisStr) -> CommandResult<&'a [u8]> {
+        match (self.kind, text.bytes()) {
+            (ArgType::Bytes { max_len }, bytes) if bytes.len() > max_len => Err(Error::TooLong {
                 name: self.label(),
                 max_len,
             }),
@@ -45,9 +45,9 @@ impl Arg {
 
     /// How many arguments follow its word, if a part that repeats does so `repeats` times.
     fn values(&self, repeats: usize) -> usize {
-        match self.shape {
-            Shape::Flag => 0,
-            Shape::Block(parts) => parts
+        match self.kind {
+            ArgType::Flag => 0,
+            ArgType::Block(parts) => parts
                 .iter()
                 .map(|part| if part.repeats { repeats } else { 1 })
                 .sum(),
@@ -70,15 +70,15 @@ fn parse_integer(digits: &[u8]) -> Option<u64> {
 
 /// A cursor over the arguments after the command's name.
 pub struct Args<'a, T> {
-    spec: &'static Spec,
+    spec: &'static CommandSpec,
     all: &'a [&'a T],
     rest: &'a [&'a T],
     /// The value of `numkeys`, once it is read.
     key_count: usize,
 }
 
-impl<'a, T: Text> Args<'a, T> {
-    pub fn new(spec: &'static Spec, args: &'a [&'a T]) -> Self {
+impl<'a, T: RedisStr> Args<'a, T> {
+    pub fn new(spec: &'static CommandSpec, args: &'a [&'a T]) -> Self {
         Self {
             spec,
             all: args,
@@ -87,21 +87,21 @@ impl<'a, T: Text> Args<'a, T> {
         }
     }
 
-    pub fn next(&mut self, arg: &Arg) -> Outcome<&'a T> {
+    pub fn next(&mut self, arg: &Arg) -> CommandResult<&'a T> {
         let text = self.rest.split_off_first().copied();
         text.ok_or_else(|| Error::Missing(arg.label()))
     }
 
-    pub fn bytes(&mut self, arg: &Arg) -> Outcome<&'a [u8]> {
+    pub fn bytes(&mut self, arg: &Arg) -> CommandResult<&'a [u8]> {
         arg.read_bytes(self.next(arg)?)
     }
 
-    pub fn integer(&mut self, arg: &Arg) -> Outcome<u64> {
+    pub fn integer(&mut self, arg: &Arg) -> CommandResult<u64> {
         arg.read_integer(self.next(arg)?)
     }
 
     /// `numkeys`, and that many keys.
-    pub fn keys(&mut self) -> Outcome<&'a [&'a T]> {
+    pub fn keys(&mut self) -> CommandResult<&'a [&'a T]> {
         self.key_count = self.integer(&NUMKEYS)? as usize;
         self.rest
             .split_off(..self.key_count)
@@ -114,7 +114,7 @@ impl<'a, T: Text> Args<'a, T> {
 
     /// Everything that is left, as options in any order.
     #[inline]
-    pub fn options(self) -> Outcome<Options<'a, T>> {
+    pub fn options(self) -> CommandResult<Options<'a, T>> {
         let mut options = Options {
             spec: self.spec,
             given: SmallVec::new(),
@@ -129,7 +129,7 @@ impl<'a, T: Text> Args<'a, T> {
         Ok(options)
     }
 
-    fn read_options(mut self, options: &mut Options<'a, T>) -> Outcome {
+    fn read_options(mut self, options: &mut Options<'a, T>) -> CommandResult {
         while let Some(word) = self.rest.split_off_first() {
             let given = self.option(word.bytes())?;
             if let Some(earlier) = options.given.iter().find(|other| other.slot == given.slot) {
@@ -140,7 +140,7 @@ impl<'a, T: Text> Args<'a, T> {
         Ok(())
     }
 
-    fn option(&mut self, word: &[u8]) -> Outcome<Given<'a, T>> {
+    fn option(&mut self, word: &[u8]) -> CommandResult<Given<'a, T>> {
         let mut slots = self.spec.options().enumerate();
         let (slot, option) = slots
             .find_map(|(slot, declared)| {
@@ -167,15 +167,15 @@ struct Given<'a, T> {
 }
 
 pub struct Options<'a, T> {
-    spec: &'static Spec,
+    spec: &'static CommandSpec,
     given: SmallVec<[Given<'a, T>; 4]>,
 }
 
-impl<'a, T: Text> Options<'a, T> {
+impl<'a, T: RedisStr> Options<'a, T> {
     /// A key spec finds an option's key after the first argument, past the command's first, that
     /// equals the option's word as a C string. If that is anything but the option itself, ACLs and
     /// the cluster have checked the wrong key.
-    fn require_unambiguous(&self, all: &[&T], word: &'static str) -> Outcome {
+    fn require_unambiguous(&self, all: &[&T], word: &'static str) -> CommandResult {
         let option = self.given.iter().find(|given| given.option.word == word);
         let from_option_on = option.map_or(0, |given| 1 + given.values.len() + given.followed_by);
         let is_word = |arg: &&T| {
@@ -200,8 +200,8 @@ impl<'a, T: Text> Options<'a, T> {
     fn read<V>(
         &self,
         option: &Arg,
-        read: impl FnOnce(&Arg, &'a T) -> Outcome<V>,
-    ) -> Outcome<Option<V>> {
+        read: impl FnOnce(&Arg, &'a T) -> CommandResult<V>,
+    ) -> CommandResult<Option<V>> {
         self.values(option)
             .map(|values| read(option, values[0]))
             .transpose()
@@ -213,21 +213,21 @@ impl<'a, T: Text> Options<'a, T> {
     }
 
     #[inline]
-    pub fn integer(&self, option: &Arg) -> Outcome<Option<u64>> {
+    pub fn integer(&self, option: &Arg) -> CommandResult<Option<u64>> {
         self.read(option, Arg::read_integer)
     }
 
-    pub fn decimal(&self, option: &Arg) -> Outcome<Option<f64>> {
+    pub fn decimal(&self, option: &Arg) -> CommandResult<Option<f64>> {
         self.read(option, Arg::read_decimal)
     }
 
-    pub fn bytes(&self, option: &Arg) -> Outcome<Option<&'a [u8]>> {
+    pub fn bytes(&self, option: &Arg) -> CommandResult<Option<&'a [u8]>> {
         self.read(option, Arg::read_bytes)
     }
 
     /// The index of the word chosen from those that the option declares.
-    pub fn choice(&self, option: &Arg) -> Outcome<Option<usize>> {
-        let Shape::OneOf(choices) = option.shape else {
+    pub fn choice(&self, option: &Arg) -> CommandResult<Option<usize>> {
+        let ArgType::OneOf(choices) = option.kind else {
             unreachable!("{} is not declared as a choice", option.name)
         };
         self.read(option, |_, text| {

@@ -4,12 +4,12 @@ use std::fmt;
 
 use super::server::WrongType;
 use super::spec::Arg;
-use crate::model::codec::Damaged;
+use crate::model::codec::Corrupt;
 use crate::model::entry::MAX_MARKS;
-use crate::model::lines::Misread;
-use crate::model::sequence::{LAST_NUMBER, Refusal};
+use crate::model::lines::BadLines;
+use crate::model::sequence::{DrawError, LAST_NUMBER};
 
-pub type Outcome<T = ()> = Result<T, Error>;
+pub type CommandResult<T = ()> = Result<T, Error>;
 
 #[derive(thiserror::Error)]
 pub enum Error {
@@ -59,11 +59,11 @@ pub enum Error {
     #[error("OOM command not allowed when used memory > 'maxmemory'")]
     OutOfMemory,
     #[error("OOM {0}")]
-    FilterRefused(Shortage),
+    FilterRefused(MemoryRefusal),
     #[error("OOM {0}; the guard is now disarmed")]
-    AddRefused(Shortage),
+    AddRefused(MemoryRefusal),
     #[error("OOM {0}; the rebuild is now void")]
-    LoadRefused(Shortage),
+    LoadRefused(MemoryRefusal),
 
     #[error("NOFILTER no such filter")]
     NoFilter,
@@ -107,10 +107,12 @@ pub enum Error {
     #[error("ERR the sequence's time zone can't place the server's present time")]
     NoCalendar,
 
+    #[error("READONLY a replica issues no token or serial number, even if it is writable")]
+    ReadOnly,
     #[error("ERR this command is only accepted from a primary or the AOF")]
     ReplicationOnly,
     #[error("ERR damaged or newer cacheguard data")]
-    Damaged,
+    Corrupt,
     #[error("ERR cacheguard can't be called from inside one of its own commands")]
     Reentered,
     #[error("ERR internal error in cacheguard; see the server log")]
@@ -119,7 +121,7 @@ pub enum Error {
 
 /// Why a filter got no memory.
 #[derive(Debug, Clone, Copy, thiserror::Error)]
-pub enum Shortage {
+pub enum MemoryRefusal {
     #[error("the filter would take {bytes} bytes, above cacheguard.max-filter-bytes {limit}")]
     Cap { bytes: u64, limit: u64 },
     #[error("the filter needs {bytes} more bytes, and maxmemory leaves no room for them")]
@@ -165,28 +167,28 @@ impl From<WrongType> for Error {
     }
 }
 
-impl From<Damaged> for Error {
-    fn from(_: Damaged) -> Self {
-        Self::Damaged
+impl From<Corrupt> for Error {
+    fn from(_: Corrupt) -> Self {
+        Self::Corrupt
     }
 }
 
-impl From<Misread> for Error {
-    fn from(misread: Misread) -> Self {
+impl From<BadLines> for Error {
+    fn from(misread: BadLines) -> Self {
         match misread {
-            Misread::Utf16 => Self::Utf16,
-            Misread::LoneCarriageReturn => Self::LoneCarriageReturn,
+            BadLines::Utf16 => Self::Utf16,
+            BadLines::LoneCarriageReturn => Self::LoneCarriageReturn,
         }
     }
 }
 
-impl From<Refusal> for Error {
-    fn from(refusal: Refusal) -> Self {
+impl From<DrawError> for Error {
+    fn from(refusal: DrawError) -> Self {
         match refusal {
-            Refusal::TooFast { rate } => Self::TooFast { rate },
-            Refusal::AboveRate { rate } => Self::AboveRate { rate },
-            Refusal::Exhausted => Self::Exhausted,
-            Refusal::NoCalendar => Self::NoCalendar,
+            DrawError::TooFast { rate } => Self::TooFast { rate },
+            DrawError::AboveRate { rate } => Self::AboveRate { rate },
+            DrawError::Exhausted => Self::Exhausted,
+            DrawError::NoCalendar => Self::NoCalendar,
         }
     }
 }

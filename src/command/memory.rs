@@ -1,10 +1,10 @@
 //! When a command may allocate. The `deny-oom` flag can't decide that: it would also refuse hits
 //! and releases, and refuse `GUARD.ADD` before the guard could be disarmed.
 
-use super::error::{Error, Outcome, Shortage};
+use super::error::{CommandResult, Error, MemoryRefusal};
 use super::server::Server;
-use super::settings::MAX_FILTER_BYTES;
 use crate::model::filter::Memory;
+use crate::node::settings::MAX_FILTER_BYTES;
 
 /// A server that evicts hovers around its limit. Well past it, eviction has nothing left to take.
 const EVICTING_RATIO: f64 = 1.1;
@@ -14,7 +14,7 @@ fn is_full(server: &impl Server) -> bool {
     ratio > EVICTING_RATIO || (ratio > 1.0 && !server.evicts())
 }
 
-pub fn require_room_for_key(server: &impl Server) -> Outcome {
+pub fn require_room_for_key(server: &impl Server) -> CommandResult {
     if is_full(server) {
         Err(Error::OutOfMemory)
     } else {
@@ -25,13 +25,13 @@ pub fn require_room_for_key(server: &impl Server) -> Outcome {
 /// Grants a filter its memory, and remembers why it didn't.
 pub struct FilterMemory<'a, S> {
     server: &'a S,
-    pub shortage: Shortage,
+    pub refusal: MemoryRefusal,
 }
 
 impl<'a, S: Server> FilterMemory<'a, S> {
     pub fn new(server: &'a S) -> Self {
-        let shortage = Shortage::System;
-        Self { server, shortage }
+        let refusal = MemoryRefusal::System;
+        Self { server, refusal }
     }
 
     fn fits_max_memory(&self, more_bytes: u64, total_bytes: u64) -> bool {
@@ -49,15 +49,15 @@ impl<'a, S: Server> FilterMemory<'a, S> {
 impl<S: Server> Memory for FilterMemory<'_, S> {
     fn admit(&mut self, more_bytes: u64, total_bytes: u64) -> bool {
         let limit = MAX_FILTER_BYTES.get();
-        self.shortage = if self.server.obeys() {
+        self.refusal = if self.server.must_obey_client() {
             return true;
         } else if total_bytes > limit {
-            Shortage::Cap {
+            MemoryRefusal::Cap {
                 bytes: total_bytes,
                 limit,
             }
         } else if !self.fits_max_memory(more_bytes, total_bytes) {
-            Shortage::MaxMemory { bytes: more_bytes }
+            MemoryRefusal::MaxMemory { bytes: more_bytes }
         } else {
             return true;
         };

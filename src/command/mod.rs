@@ -1,39 +1,61 @@
-//! The commands: each parses its arguments, asks the model, replicates the outcome and replies.
-//! They reach the server only through the traits in [`server`].
+//! The commands: each parses its arguments, asks the model and the node, replicates the outcome
+//! and replies. They reach the server only through the traits in [`server`].
+//!
+//! Each family has a folder: [`cache`], [`guard`], [`lock`] and [`seq`]. A new option is one `Arg`
+//! constant beside its command, listed in that command's `SPEC` and read in its `run`; see
+//! [`spec`]. The other files are what the families share, and the handlers of server events.
 
 pub mod args;
+pub mod blocking;
 mod cache;
-pub mod change;
+pub mod context;
+pub mod cron;
+#[cfg(debug_assertions)]
+pub mod debug;
 pub mod error;
-mod follow;
+pub mod events;
+pub mod eviction;
 mod guard;
+pub mod info;
 mod lock;
 mod memory;
-pub mod node;
+pub mod recovery;
 #[cfg(test)]
 mod reference;
+mod replication;
 pub mod reply;
 mod routing;
 mod seq;
 pub mod server;
-pub mod settings;
 pub mod spec;
-pub mod stats;
-mod upkeep;
-mod waiting;
 
 use args::Args;
-use error::Outcome;
-use node::Call;
+use context::CommandCtx;
+use error::CommandResult;
 use server::Server;
-use spec::Spec;
+use spec::{Access, CommandSpec};
 
 pub trait Command {
-    const SPEC: Spec;
+    const SPEC: CommandSpec;
 
-    fn run<S: Server>(call: &mut Call<S>, args: Args<S::Text>) -> Outcome;
+    fn run<S: Server>(ctx: &mut CommandCtx<S>, args: Args<S::Str>) -> CommandResult;
 }
 
+/// Runs a command on the arguments after its name. The caller replies with the error, if any.
+#[inline]
+pub fn dispatch<C: Command, S: Server>(ctx: &mut CommandCtx<S>, args: &[&S::Str]) -> CommandResult {
+    if C::SPEC.access != Access::Read {
+        recovery::replicate_pending(ctx);
+    }
+    C::run(ctx, Args::new(const { &C::SPEC }, args))?;
+    if matches!(C::SPEC.access, Access::Write | Access::Allocates) {
+        // A write that found nothing to do rests on someone else's, which `WAIT` must cover too.
+        ctx.server.advance_offset();
+    }
+    Ok(())
+}
+
+/// Is shown each command's type in turn.
 pub trait Visitor {
     fn visit<C: Command>(&mut self);
 }
@@ -44,26 +66,7 @@ pub fn visit_all(visitor: &mut impl Visitor) {
     cache::visit_all(visitor);
     lock::visit_all(visitor);
     seq::visit_all(visitor);
-    follow::visit_all(visitor);
+    replication::visit_all(visitor);
     #[cfg(debug_assertions)]
-    visitor.visit::<Panic>();
-}
-
-#[cfg(debug_assertions)]
-struct Panic;
-
-#[cfg(debug_assertions)]
-impl Command for Panic {
-    const SPEC: Spec = Spec {
-        name: "cacheguard.panic",
-        summary: "Panics, to test that the server survives. Debug builds only.",
-        reply: "An error.",
-        complexity: "O(1)",
-        access: spec::Access::Internal,
-        args: &[],
-    };
-
-    fn run<S: Server>(_: &mut Call<S>, _: Args<S::Text>) -> Outcome {
-        panic!("asked to")
-    }
+    visitor.visit::<debug::Panic>();
 }

@@ -3,9 +3,9 @@
 use std::fmt::Write;
 use std::{env, fs};
 
-use super::spec::{Access, Arg, Shape, Spec};
+use super::spec::{Access, Arg, ArgType, CommandSpec};
 use super::{Command, Visitor, visit_all};
-use crate::model::time::{LATEST, LONGEST};
+use crate::model::time::{MAX_DURATION_MS, MAX_TIME_MS};
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/commands.md");
 /// What stands above this line is written by hand.
@@ -22,7 +22,7 @@ impl Visitor for Reference {
     }
 }
 
-fn describe(spec: &Spec, page: &mut String) -> std::fmt::Result {
+fn describe(spec: &CommandSpec, page: &mut String) -> std::fmt::Result {
     let name = spec.name.to_uppercase();
     writeln!(
         page,
@@ -63,10 +63,10 @@ fn synopsis(arg: &Arg) -> String {
 }
 
 fn usage(arg: &Arg) -> String {
-    let values = match arg.shape {
-        Shape::Flag => String::new(),
-        Shape::OneOf(choices) => join(choices, "|", usage),
-        Shape::Block(parts) => join(parts, " ", usage),
+    let values = match arg.kind {
+        ArgType::Flag => String::new(),
+        ArgType::OneOf(choices) => join(choices, "|", usage),
+        ArgType::Block(parts) => join(parts, " ", usage),
         _ if arg.repeats => format!("{0} [{0} ...]", arg.name),
         _ => arg.name.into(),
     };
@@ -74,12 +74,12 @@ fn usage(arg: &Arg) -> String {
 }
 
 fn limits(arg: &Arg) -> String {
-    match arg.shape {
+    match arg.kind {
         _ if arg.name == "token" => String::new(),
-        Shape::Bytes { max_len } if max_len < usize::MAX => format!("up to {max_len} bytes"),
-        Shape::Integer { min, max } => format!("{min} to {}", upper_limit(max)),
-        Shape::Decimal { min, max } => format!("{min:e} to {max}"),
-        Shape::Block(parts) => join(parts, "; ", limits),
+        ArgType::Bytes { max_len } if max_len < usize::MAX => format!("up to {max_len} bytes"),
+        ArgType::Integer { min, max } => format!("{min} to {}", upper_limit(max)),
+        ArgType::Decimal { min, max } => format!("{min:e} to {max}"),
+        ArgType::Block(parts) => join(parts, "; ", limits),
         _ => String::new(),
     }
 }
@@ -87,8 +87,8 @@ fn limits(arg: &Arg) -> String {
 fn upper_limit(max: u64) -> String {
     let is = |millis| max == millis || max == millis / 1_000;
     match max {
-        _ if is(LONGEST) => "ten years".into(),
-        _ if is(LATEST) => "the year 9999".into(),
+        _ if is(MAX_DURATION_MS) => "ten years".into(),
+        _ if is(MAX_TIME_MS) => "the year 9999".into(),
         _ if max == i64::MAX as u64 => "2^63 - 1".into(),
         _ => max.to_string(),
     }

@@ -2,9 +2,10 @@
 
 use std::rc::Rc;
 
-use super::error::{Error, Outcome};
+use super::error::{CommandResult, Error};
 use super::server::Server;
 use crate::model::token::Token;
+use crate::node::stats::Status;
 
 #[derive(Clone, Copy)]
 pub enum Reply<'a> {
@@ -51,45 +52,18 @@ impl<'a, T: Into<Reply<'a>>> From<Option<T>> for Reply<'a> {
 }
 
 /// Replies, as the last step of a command.
-pub fn send<'a>(server: &impl Server, reply: impl Into<Reply<'a>>) -> Outcome {
+pub fn send<'a>(server: &impl Server, reply: impl Into<Reply<'a>>) -> CommandResult {
     server.reply(reply.into());
     Ok(())
 }
 
-pub fn send_map(server: &impl Server, fields: &[(&str, Reply)]) -> Outcome {
+pub fn send_map(server: &impl Server, fields: &[(&str, Reply)]) -> CommandResult {
     server.reply(Reply::Map(fields.len()));
     for &(name, value) in fields {
         server.reply(name.into());
         server.reply(value);
     }
     Ok(())
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Status {
-    Hit,
-    Absent,
-    Blocked,
-    Load,
-    Refresh,
-    Stale,
-    Busy,
-    Miss,
-    Unguarded,
-}
-
-impl Status {
-    pub const NAMES: [&str; 9] = [
-        "hit",
-        "absent",
-        "blocked",
-        "load",
-        "refresh",
-        "stale",
-        "busy",
-        "miss",
-        "unguarded",
-    ];
 }
 
 /// The reply to every read. `V` is borrowed, or shared among the waiters that one fill wakes.
@@ -121,14 +95,14 @@ impl<V: AsRef<[u8]>> Read<V> {
     }
 }
 
-/// A reply prepared for a parked client.
-pub enum Answer {
+/// A reply prepared for a blocked client.
+pub enum DeferredReply {
     Read(Read<Rc<[u8]>>),
     Lock(Option<Token>),
     Error(Error),
 }
 
-impl Answer {
+impl DeferredReply {
     pub fn send(&self, server: &impl Server) {
         match self {
             Self::Read(read) => read.send(server),

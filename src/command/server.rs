@@ -1,75 +1,121 @@
-//! What the commands need from the server. `host` implements it.
+//! What the commands need from the server. `host` implements it, and so does the simulation.
 
 use std::ops::Deref;
 use std::time::Duration;
 
-use super::change::Event;
-use super::reply::{Answer, Reply};
+use super::reply::{DeferredReply, Reply};
 use crate::model::entry::Entry;
-use crate::model::filter::Filter;
-use crate::model::place::{ClientId, Db};
-use crate::model::stored::{Recovery, Stored};
+use crate::model::recovery::Recovery;
+use crate::model::stored::{Object, Stored};
 use crate::model::time::{Micros, Millis};
+use crate::node::db_key::{ClientId, Db, DbKey};
+use crate::node::record::Event;
 
 /// A string of the server's: an argument, or a key's name.
-pub trait Text {
+pub trait RedisStr {
     fn bytes(&self) -> &[u8];
 }
 
+/// The key holds another type.
 pub struct WrongType;
 
-pub struct Cached<'a> {
+/// What a cache key holds.
+#[derive(Default)]
+pub struct CachedEntry<'a> {
     pub entry: Entry,
+    /// Empty if the entry has no value.
     pub value: &'a [u8],
-    /// An ordinary Redis string.
+    /// It is an ordinary Redis string, seen as an entry.
     pub plain: bool,
 }
 
-/// An open key. Nothing done to it is replicated or announced by itself.
+/// An open key, closed when dropped. Nothing done to it is replicated or notified by itself:
+/// see `CommandCtx::publish`. What it returns has caught up with every recovery.
 pub trait Key {
+    /// Whether it holds anything, of any type.
     fn exists(&self) -> bool;
 
-    fn get<T: Stored>(&mut self) -> Result<Option<&mut T>, WrongType>;
+    /// The guard, lock or sequence in it, to change in place. `None` if the key is missing.
+    fn get<T: Object>(&mut self) -> Result<Option<&mut T>, WrongType>;
 
-    /// Replaces whatever is there, and its TTL.
-    fn put<T: Stored>(&mut self, object: T) -> &mut T;
+    /// Replaces whatever is there, and clears the TTL.
+    fn put<T: Object>(&mut self, object: T) -> &mut T;
 
-    /// To be called when [`Stored::abandoned_at`] may have moved.
-    fn reschedule<T: Stored>(&mut self);
+    /// Must follow a change in place that may have moved [`Object::due_at`].
+    fn reschedule<T: Object>(&mut self);
 
-    fn cached(&self) -> Result<Option<Cached<'_>>, WrongType>;
+    /// The cache entry or plain string in it. `None` if the key is missing.
+    fn entry(&self) -> Result<Option<CachedEntry<'_>>, WrongType>;
 
-    /// Without a `value`, an entry that has one keeps the key's present value.
-    fn cache(&mut self, entry: &Entry, value: Option<&[u8]>);
+    /// Replaces whatever is there with an entry and its value. The caller then sets the TTL.
+    fn put_entry(&mut self, entry: &Entry, value: &[u8]);
 
+    /// As `put_entry`, with the value that the key has now. A large one is not copied.
+    fn put_entry_state(&mut self, entry: &Entry);
+
+    /// The key's TTL as a moment, or `NEVER`.
     fn expires_at(&self) -> Millis;
 
+    /// Sets the TTL; `NEVER` removes it. Does nothing if the key is missing.
     fn expire_at(&mut self, moment: Millis);
 
+    /// Deletes it, if it exists.
     fn delete(&mut self);
+
+    /// Stores an entry with a new value or, for `None`, with the key's present one.
+    fn store_entry(&mut self, entry: &Entry, value: Option<&[u8]>, expires_at: Millis) {
+        match value {
+            _ if !entry.has_value() => self.put_entry(entry, &[]),
+            Some(value) => self.put_entry(entry, value),
+            None if matches!(self.entry(), Ok(Some(old)) if old.entry.has_value()) => {
+                self.put_entry_state(entry);
+            }
+            // A replica that evicts or is written to may lack it. Better a miss than an empty hit.
+            None => self.delete(),
+        }
+        self.expire_at(expires_at);
+    }
 }
 
+/// Whether the server would run a client's write to a key now.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum WriteCheck {
+    Allowed,
+    /// The cluster would send the client to another node.
+    Elsewhere,
+    /// Not for now: too few replicas, a disk error, or a cluster that is down.
+    Refused,
+}
+
+/// The server, for one call from it: a command, a timer or an event.
 pub trait Server: Sized {
-    type Text: Text + 'static;
+    type Str: RedisStr + 'static;
     type Key<'a>: Key
     where
         Self: 'a;
 
-    /// Only one key may be open at a time.
-    fn read<'a>(&'a self, name: &'a Self::Text) -> Self::Key<'a>;
-    fn write<'a>(&'a self, name: &'a Self::Text) -> Self::Key<'a>;
-    /// Opens several keys at once to look at their entries, overlapping the cache misses.
-    fn inspect<'a>(&'a self, names: &[&'a Self::Text]) -> impl Deref<Target = [Self::Key<'a>]>;
-    fn text(&self, bytes: &[u8]) -> impl Deref<Target = Self::Text> + use<Self>;
+    /// Opens a key for reading. Only one key may be open at a time.
+    fn read<'a>(&'a self, name: &'a Self::Str) -> Self::Key<'a>;
+    /// Opens a key for writing. Only one key may be open at a time.
+    fn write<'a>(&'a self, name: &'a Self::Str) -> Self::Key<'a>;
+    /// Opens several keys at once to read their entries, overlapping the CPU's cache misses.
+    fn read_many<'a>(&'a self, names: &[&'a Self::Str]) -> impl Deref<Target = [Self::Key<'a>]>;
+    /// Copies bytes into a string of the server's.
+    fn string(&self, bytes: &[u8]) -> impl Deref<Target = Self::Str> + use<Self>;
+    /// The selected database.
     fn db(&self) -> Db;
+    /// Selects a database. Not for commands, whose client would stay there.
     fn select(&self, db: Db);
 
+    /// Whether this is a node of a Redis Cluster.
     fn is_cluster(&self) -> bool;
     /// Whether the cluster would run a command on all these keys on this node, now.
-    fn serves_keys(&self, names: &[&Self::Text]) -> bool;
+    fn serves_keys(&self, names: &[&Self::Str]) -> bool;
+    /// Asks what the server checks before a command, for a write that no command brought.
+    fn check_write(&self, name: &Self::Str) -> WriteCheck;
 
+    /// Sends one reply, or one element of an open array or map.
     fn reply(&self, reply: Reply);
-
     /// Opens an array of `len` ones and zeros, and gives the function that sends each.
     fn reply_bits(&self, len: usize) -> impl Fn(bool) {
         self.reply(Reply::Array(len));
@@ -77,38 +123,59 @@ pub trait Server: Sized {
     }
 
     /// Sends one `CACHEGUARD.APPLY` to replicas and the AOF.
-    fn replicate(&self, name: &Self::Text, change: &[u8], body: Option<&Self::Text>);
-    fn replicate_command(&self, command: &str, args: &[&Self::Text]);
+    fn replicate(&self, name: &Self::Str, record: &[u8], body: Option<&Self::Str>);
+    /// Sends any other command to replicas and the AOF.
+    fn replicate_command(&self, command: &str, args: &[&Self::Str]);
+    /// Sends the running command to replicas and the AOF as it came.
     fn replicate_verbatim(&self);
+    /// Moves the client's replication offset to the end, unless this call has replicated already.
+    fn advance_offset(&self);
     /// Tells `WATCH`, client-side caches and subscribers that the key changed.
-    fn announce(&self, name: &Self::Text, event: Event);
+    fn notify(&self, name: &Self::Str, event: Event);
     /// The caller is our primary or our AOF: what it sends has happened, and can't be refused.
-    fn obeys(&self) -> bool;
-    /// False while clients are paused: nothing may be replicated then.
+    fn must_obey_client(&self) -> bool;
+    /// False while clients are paused: replicating then would trip an assertion in the server.
     fn may_replicate(&self) -> bool;
-    /// Applies to every object now in memory.
+
+    /// Adds a recovery to the log, so that it applies to every value now in memory.
     fn recover(&self, recovery: Recovery);
+    /// Takes the next key that is due from the expiry index. The caller reschedules its value.
+    fn pop_due_key(&self) -> Option<DbKey>;
+    /// From now on, has `eviction::on_deleted` called after each `DEL`.
+    fn watch_deletes(&self);
 
+    /// Whether this call is a command, and so has passed the server's checks for its keys.
+    fn is_command(&self) -> bool;
+    /// The id of the calling client.
     fn client(&self) -> ClientId;
+    /// Whether a Lua script or a function is the caller.
     fn is_in_script(&self) -> bool;
-    fn may_park(&self) -> bool;
-    fn park(&self, name: &Self::Text);
-    /// Whether the answer is out already. If not, the host reports later what became of it.
-    fn wake(&self, client: ClientId, answer: Answer) -> bool;
-    /// Asks for a call of `upkeep` by then.
-    fn set_alarm(&self, moment: Millis);
+    /// False in `MULTI`, in a script, and wherever else the caller needs its reply at once.
+    fn may_block(&self) -> bool;
+    /// Blocks the calling client on a key. Only `blocking::block` calls this.
+    fn block(&self, name: &Self::Str);
+    /// Unblocks a client with a reply. `blocking::on_reply_settled` tells later whether it was sent.
+    fn unblock(&self, client: ClientId, reply: DeferredReply);
+    /// Has `cron::on_timer` called at that moment or sooner.
+    fn set_timer(&self, moment: Millis);
 
-    /// The same throughout one call.
+    /// The wall clock, the same throughout one call.
     fn now_us(&self) -> Micros;
-    fn primary_for(&self) -> Duration;
-    fn entropy(&self) -> [u8; 16];
+    /// A clock that never steps, counted from an arbitrary start.
+    fn monotonic(&self) -> Duration;
+    /// Bytes that no client can predict.
+    fn random_bytes(&self) -> [u8; 16];
+    /// Writes a warning to the server's log.
     fn warn(&self, message: &str);
 
     /// Used memory over `maxmemory`; zero without a limit.
     fn memory_ratio(&self) -> f64;
+    /// `maxmemory`; zero without a limit.
     fn max_memory(&self) -> u64;
+    /// Whether the server makes room by evicting keys.
     fn evicts(&self) -> bool;
-    /// Frees it without making clients wait.
-    fn discard(&self, filter: Filter);
-    fn prefetch<T>(place: &T);
+    /// Frees something of about that size without making clients wait.
+    fn free_in_background(&self, bytes: usize, garbage: impl Send + 'static);
+    /// Hints to the CPU that this memory is about to be read.
+    fn prefetch<T>(memory: &T);
 }

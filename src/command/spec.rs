@@ -3,12 +3,12 @@
 
 use std::ops::RangeInclusive;
 
-use crate::model::time::LONGEST;
+use crate::model::time::MAX_DURATION_MS;
 use crate::model::token::TOKENS;
 
 pub const MAX_KEYS: u64 = 10_000;
 
-pub struct Spec {
+pub struct CommandSpec {
     pub name: &'static str,
     pub summary: &'static str,
     #[cfg_attr(
@@ -27,8 +27,10 @@ pub enum Access {
     Read,
     /// Runs on a full server too, and checks memory itself where it allocates.
     Write,
-    /// A `Write` that may park its caller.
-    Waits,
+    /// A `Write` only when it grants a lease or a lock. Its other replies replicate nothing.
+    Grants,
+    /// As `Grants`, and it may block its caller.
+    Blocks,
     /// Refused when the server is out of memory.
     Allocates,
     /// Not for ordinary clients.
@@ -37,15 +39,15 @@ pub enum Access {
 
 /// The permissions that ACLs ask for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum KeyUse {
+pub enum KeyAccess {
     Read,
     Write,
     ReadWrite,
 }
 
 #[derive(Clone, Copy)]
-pub enum Shape {
-    Key(KeyUse),
+pub enum ArgType {
+    Key(KeyAccess),
     Bytes {
         max_len: usize,
     },
@@ -68,7 +70,7 @@ pub struct Arg {
     pub name: &'static str,
     /// The word that introduces it, or nothing.
     pub word: &'static str,
-    pub shape: Shape,
+    pub kind: ArgType,
     pub optional: bool,
     pub repeats: bool,
     pub summary: &'static str,
@@ -78,19 +80,19 @@ pub const NUMKEYS: Arg = Arg::integer("numkeys", 1..=MAX_KEYS);
 pub const TOKEN: Arg = Arg::integer("token", TOKENS);
 
 impl Arg {
-    pub const fn new(name: &'static str, shape: Shape) -> Self {
+    pub const fn new(name: &'static str, kind: ArgType) -> Self {
         Self {
             name,
             word: "",
-            shape,
+            kind,
             optional: false,
             repeats: false,
             summary: "",
         }
     }
 
-    pub const fn key(name: &'static str, key_use: KeyUse) -> Self {
-        Self::new(name, Shape::Key(key_use))
+    pub const fn key(name: &'static str, access: KeyAccess) -> Self {
+        Self::new(name, ArgType::Key(access))
     }
 
     pub const fn bytes(name: &'static str) -> Self {
@@ -98,30 +100,30 @@ impl Arg {
     }
 
     pub const fn short_bytes(name: &'static str, max_len: usize) -> Self {
-        Self::new(name, Shape::Bytes { max_len })
+        Self::new(name, ArgType::Bytes { max_len })
     }
 
     pub const fn integer(name: &'static str, valid: RangeInclusive<u64>) -> Self {
         let (min, max) = (*valid.start(), *valid.end());
-        Self::new(name, Shape::Integer { min, max })
+        Self::new(name, ArgType::Integer { min, max })
     }
 
     pub const fn decimal(name: &'static str, valid: RangeInclusive<f64>) -> Self {
         let (min, max) = (*valid.start(), *valid.end());
-        Self::new(name, Shape::Decimal { min, max })
+        Self::new(name, ArgType::Decimal { min, max })
     }
 
     pub const fn millis(min: u64) -> Self {
-        Self::integer("ms", min..=LONGEST)
+        Self::integer("ms", min..=MAX_DURATION_MS)
     }
 
     pub const fn flag(word: &'static str, summary: &'static str) -> Self {
-        Self::new(word, Shape::Flag).option(word, summary)
+        Self::new(word, ArgType::Flag).option(word, summary)
     }
 
     /// Options that exclude each other.
     pub const fn either(name: &'static str, options: &'static [Arg]) -> Self {
-        Self::new(name, Shape::OneOf(options)).option("", "")
+        Self::new(name, ArgType::OneOf(options)).option("", "")
     }
 
     pub const fn option(self, word: &'static str, summary: &'static str) -> Self {
@@ -156,14 +158,14 @@ impl Arg {
 
     /// The options that this declaration stands for.
     pub fn alternatives(&self) -> &[Arg] {
-        match self.shape {
-            Shape::OneOf(options) if self.word.is_empty() => options,
+        match self.kind {
+            ArgType::OneOf(options) if self.word.is_empty() => options,
             _ => std::slice::from_ref(self),
         }
     }
 }
 
-impl Spec {
+impl CommandSpec {
     pub fn required(&self) -> impl Iterator<Item = &'static Arg> {
         self.args.iter().filter(|arg| !arg.optional)
     }
@@ -183,8 +185,8 @@ impl Spec {
     pub const fn key_word(&self) -> Option<&'static str> {
         let mut rest = self.args;
         while let [arg, others @ ..] = rest {
-            if let Shape::Block([first, ..]) = arg.shape
-                && matches!(first.shape, Shape::Key(_))
+            if let ArgType::Block([first, ..]) = arg.kind
+                && matches!(first.kind, ArgType::Key(_))
             {
                 return Some(arg.word);
             }

@@ -1,8 +1,16 @@
-//! The module's side of the server API. All unsafe code is here.
+//! The module API, and all the `unsafe`. From the bottom up, each importing only those before it:
 //!
-//! Two facts stand behind most of it. The server calls us with its global lock held, one call at
-//! a time, except for `free`. And every function that `api!` calls has been there since Redis 7.0,
-//! unless the call is behind `has_api!`.
+//! | | |
+//! |---|---|
+//! | [`api`] | wrappers of the server's functions |
+//! | [`value`] | how our values sit in memory, and open keys |
+//! | [`state`] | the one `ModuleState`, and the way into it from a callback |
+//! | [`files`] | what we keep in the server's directory |
+//! | [`callbacks`] | everything that the server calls, and on which thread |
+//! | [`server`] | the commands' `Server` trait, made of the above |
+//!
+//! Every function that `api!` calls has been there since Redis 7.0, unless the call is behind
+//! `has_api!`.
 
 macro_rules! api {
     ($function:ident($($arg:expr),* $(,)?)) => {
@@ -18,38 +26,21 @@ macro_rules! has_api {
     }};
 }
 
-mod alarm;
-#[cfg(not(test))]
-mod allocator;
-mod audience;
-mod boundary;
-mod clean_stop;
-mod config;
-mod context;
-mod epoch;
-mod events;
-mod eviction;
-mod info;
-mod key;
-mod parked;
-mod prefetch;
-mod register;
-mod reminder;
-mod resident;
-mod sweep;
-mod text;
-mod types;
+mod api;
+mod callbacks;
+mod files;
+mod server;
+mod state;
+mod value;
 
 use std::ffi::c_int;
 
 use redis_module::raw::{self, RedisModuleCtx, RedisModuleString};
 
-use crate::command::node::Node;
 use crate::command::server::Server;
-use context::Context;
-
-const OK: c_int = raw::REDISMODULE_OK as c_int;
-const ERR: c_int = raw::REDISMODULE_ERR as c_int;
+use crate::node::ModuleState;
+use api::context::Context;
+use api::{ERR, OK, log, panic};
 
 /// Valkey moves slots atomically only if every module says that it can cope.
 const HANDLE_ATOMIC_SLOT_MIGRATION: u32 = 1 << 5;
@@ -71,12 +62,12 @@ pub unsafe extern "C" fn RedisModule_OnLoad(
     }
     if !has_api!(RedisModule_LoadConfigs) {
         // Such a server also lacks the allocator that we use, so this must not allocate.
-        boundary::warn_c_str(c"cacheguard needs Redis 7.0 or later, or Valkey");
+        log::warn_c_str(c"cacheguard needs Redis 7.0 or later, or Valkey");
         return ERR;
     }
     // SAFETY: `ctx` is valid until we return.
     let server = unsafe { Context::new(ctx) };
-    let loaded = boundary::contain(|| load(&server, argc).inspect_err(|why| boundary::warn(why)));
+    let loaded = panic::catch_panic(|| load(&server, argc).inspect_err(|why| log::warn(why)));
     if let Some(Ok(())) = loaded { OK } else { ERR }
 }
 
@@ -97,20 +88,19 @@ fn load(server: &Context, argc: c_int) -> Result<(), String> {
     if argc > 0 {
         return Err("cacheguard takes no arguments; its settings are named cacheguard.*".into());
     }
-    config::register(server)?;
+    panic::log_panics();
     set_options(server);
-    types::register(server)?;
-    register::commands(server)?;
-    info::register(server)?;
+    callbacks::register(server)?;
 
-    let [a, b, c, d, e, f, g, h, ..] = server.entropy();
+    let [a, b, c, d, e, f, g, h, ..] = server.random_bytes();
     let seed = u64::from_le_bytes([a, b, c, d, e, f, g, h]);
-    let mut node = Node::new(!server.has_flag(raw::REDISMODULE_CTX_FLAGS_SLAVE), seed);
-    let last_token = clean_stop::take_marker(server);
-    node.tokens.observe(last_token.unwrap_or(0));
-    boundary::start(server, node);
-    eviction::subscribe(server)?;
-    events::subscribe(server, last_token.is_some())
+    let is_primary = !server.has_flag(raw::REDISMODULE_CTX_FLAGS_SLAVE);
+    let mut node = ModuleState::new(is_primary.then(|| server.monotonic()), seed);
+    let last_token = files::clean_shutdown::take_marker(server);
+    let floor = files::token_floor::read(server);
+    node.tokens.observe(last_token.or(floor).unwrap_or(0));
+    state::init(server, node);
+    callbacks::subscribe(server, last_token.is_some())
 }
 
 fn set_options(server: &Context) {
@@ -124,10 +114,4 @@ fn set_options(server: &Context) {
     }
     // SAFETY: the context is valid.
     unsafe { api!(RedisModule_SetModuleOptions(server.raw(), options as c_int)) };
-}
-
-fn check(status: c_int, what: &str) -> Result<(), String> {
-    (status == OK)
-        .then_some(())
-        .ok_or_else(|| format!("the server refused {what}"))
 }

@@ -1,20 +1,29 @@
-//! The bytes of every stored form: LEB128 integers, little-endian words and counted strings.
+//! The encodings that every byte layout is written in.
+//!
+//! | word | bytes |
+//! |---|---|
+//! | `byte`, `flag` | one; a flag is 0 or 1 |
+//! | `number` | an unsigned LEB128 integer |
+//! | `word` | eight, little-endian |
+//! | `string` | a `number` for the length, then that many |
+//! | `optional x` | a `flag`, then x if it is 1 |
+//!
 //! Reading checks every length and range, because `RESTORE` hands us whatever a client sent.
 
 use std::ops::RangeInclusive;
 
 /// Stored bytes that this release cannot have written.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Damaged;
+pub struct Corrupt;
 
 /// Refuses a stored form in which `holds` is false.
-pub fn require(holds: bool) -> Result<(), Damaged> {
-    if holds { Ok(()) } else { Err(Damaged) }
+pub fn require(holds: bool) -> Result<(), Corrupt> {
+    if holds { Ok(()) } else { Err(Corrupt) }
 }
 
 const INLINE_BYTES: usize = 128;
 
-/// Nearly all that it writes is short, and is written once a command, so it starts on the stack.
+/// A byte buffer that starts on the stack, since nearly everything written to it is short.
 pub struct Writer {
     inline: [u8; INLINE_BYTES],
     len: usize,
@@ -102,17 +111,17 @@ impl<'a> Reader<'a> {
     }
 
     #[inline]
-    pub fn byte(&mut self) -> Result<u8, Damaged> {
+    pub fn byte(&mut self) -> Result<u8, Corrupt> {
         self.array().map(|[byte]| byte)
     }
 
     #[inline]
-    pub fn flag(&mut self) -> Result<bool, Damaged> {
+    pub fn flag(&mut self) -> Result<bool, Corrupt> {
         Ok(self.number(0..=1)? == 1)
     }
 
     #[inline]
-    pub fn number(&mut self, valid: RangeInclusive<u64>) -> Result<u64, Damaged> {
+    pub fn number(&mut self, valid: RangeInclusive<u64>) -> Result<u64, Corrupt> {
         let mut number = 0;
         for shift in (0..64).step_by(7) {
             let byte = self.byte()?;
@@ -121,39 +130,39 @@ impl<'a> Reader<'a> {
                 return require(valid.contains(&number)).map(|()| number);
             }
         }
-        Err(Damaged)
+        Err(Corrupt)
     }
 
     #[inline]
-    pub fn word(&mut self, valid: RangeInclusive<u64>) -> Result<u64, Damaged> {
+    pub fn word(&mut self, valid: RangeInclusive<u64>) -> Result<u64, Corrupt> {
         let word = u64::from_le_bytes(self.array()?);
         require(valid.contains(&word)).map(|()| word)
     }
 
-    pub fn string(&mut self, max_len: usize) -> Result<&'a [u8], Damaged> {
+    pub fn string(&mut self, max_len: usize) -> Result<&'a [u8], Corrupt> {
         let len = self.number(0..=max_len as u64)?;
-        self.0.split_off(..len as usize).ok_or(Damaged)
+        self.0.split_off(..len as usize).ok_or(Corrupt)
     }
 
     /// The choice at the index that the next byte gives.
-    pub fn one_of<T: Copy>(&mut self, choices: &[T]) -> Result<T, Damaged> {
+    pub fn one_of<T: Copy>(&mut self, choices: &[T]) -> Result<T, Corrupt> {
         choices
             .get(usize::from(self.byte()?))
             .copied()
-            .ok_or(Damaged)
+            .ok_or(Corrupt)
     }
 
     #[inline]
     pub fn optional<T>(
         &mut self,
-        decode: impl FnOnce(&mut Self) -> Result<T, Damaged>,
-    ) -> Result<Option<T>, Damaged> {
+        decode: impl FnOnce(&mut Self) -> Result<T, Corrupt>,
+    ) -> Result<Option<T>, Corrupt> {
         self.flag()?.then(|| decode(self)).transpose()
     }
 
     #[inline]
-    pub fn array<const N: usize>(&mut self) -> Result<[u8; N], Damaged> {
-        let (array, rest) = self.0.split_first_chunk().ok_or(Damaged)?;
+    pub fn array<const N: usize>(&mut self) -> Result<[u8; N], Corrupt> {
+        let (array, rest) = self.0.split_first_chunk().ok_or(Corrupt)?;
         self.0 = rest;
         Ok(*array)
     }
@@ -162,7 +171,7 @@ impl<'a> Reader<'a> {
         self.0
     }
 
-    pub fn finish(self) -> Result<(), Damaged> {
+    pub fn finish(self) -> Result<(), Corrupt> {
         require(self.0.is_empty())
     }
 }

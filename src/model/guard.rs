@@ -1,12 +1,26 @@
 //! A guard: a filter, whether it may block, and the generation being rebuilt beside it.
+//!
+//! ```text
+//! header   byte state; filter; optional { word token; filter }   the second is the rebuild
+//! tables   those of the filter, then those of the rebuild
+//!
+//! change   byte 0, byte state            Become
+//!          byte 1, byte state            SwapIn
+//!          byte 2, word token, filter    StartRebuild
+//!          byte 3                        VoidRebuild
+//! ```
+//!
+//! [`filter`](super::filter) has the layout of a filter.
 
-use super::codec::{Damaged, Reader, Writer};
+use super::codec::{Corrupt, Reader, Writer};
 use super::filter::Filter;
-use super::stored::{Kind, Recovery, Stored};
+use super::recovery::Recovery;
+use super::stored::{Format, Kind, Object, Stored};
 use super::token::{self, Token};
+use super::value::Value;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Verdict {
+pub enum GuardResult {
     Pass,
     Blocked,
     Unguarded,
@@ -54,7 +68,7 @@ impl Rebuild {
         self.filter.encode(out);
     }
 
-    fn decode(input: &mut Reader) -> Result<Self, Damaged> {
+    fn decode(input: &mut Reader) -> Result<Self, Corrupt> {
         Ok(Self {
             token: input.word(token::STORED)?,
             filter: Filter::decode(input)?,
@@ -84,13 +98,13 @@ impl GuardChange {
         }
     }
 
-    pub fn decode(input: &mut Reader) -> Result<Self, Damaged> {
+    pub fn decode(input: &mut Reader) -> Result<Self, Corrupt> {
         Ok(match input.byte()? {
             0 => Self::Become(input.one_of(&State::ALL)?),
             1 => Self::SwapIn(input.one_of(&State::ALL)?),
             2 => Self::StartRebuild(Box::new(Rebuild::decode(input)?)),
             3 => Self::VoidRebuild,
-            _ => return Err(Damaged),
+            _ => return Err(Corrupt),
         })
     }
 }
@@ -114,13 +128,13 @@ impl Guard {
         self.state
     }
 
-    pub fn check(&self, item: &[u8], on_primary: bool) -> Verdict {
+    pub fn check(&self, item: &[u8], on_primary: bool) -> GuardResult {
         if !self.state.blocks(on_primary) {
-            Verdict::Unguarded
+            GuardResult::Unguarded
         } else if self.filter.contains(item) {
-            Verdict::Pass
+            GuardResult::Pass
         } else {
-            Verdict::Blocked
+            GuardResult::Blocked
         }
     }
 
@@ -168,7 +182,7 @@ impl Stored for Guard {
         out.optional(self.rebuild.as_deref(), Rebuild::encode);
     }
 
-    fn decode(input: &mut Reader) -> Result<Self, Damaged> {
+    fn decode(input: &mut Reader, _: Format) -> Result<Self, Corrupt> {
         Ok(Self {
             state: input.one_of(&State::ALL)?,
             filter: Filter::decode(input)?,
@@ -195,11 +209,21 @@ impl Stored for Guard {
         self.generations().flat_map(Filter::tables)
     }
 
-    fn write_table(&mut self, table: usize, offset: usize, bytes: &[u8]) -> Result<(), Damaged> {
-        let Some(in_rebuild) = table.checked_sub(self.filter.tables().count()) else {
+    fn write_table(&mut self, table: usize, offset: usize, bytes: &[u8]) -> Result<(), Corrupt> {
+        let Some(in_rebuild) = table.checked_sub(self.filter.table_count()) else {
             return self.filter.write_table(table, offset, bytes);
         };
-        let rebuild = self.rebuild.as_mut().ok_or(Damaged)?;
+        let rebuild = self.rebuild.as_mut().ok_or(Corrupt)?;
         rebuild.filter.write_table(in_rebuild, offset, bytes)
+    }
+}
+
+impl Object for Guard {
+    fn survives_eviction(&self) -> bool {
+        false
+    }
+
+    fn into_value(self) -> Value {
+        Value::Guard(Box::new(self))
     }
 }

@@ -5,17 +5,17 @@ const UTF16_MARKS: [&[u8]; 2] = [b"\xff\xfe", b"\xfe\xff"];
 
 /// Text whose lines would load as other items than its author meant, and so block real rows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Misread {
+pub enum BadLines {
     Utf16,
     LoneCarriageReturn,
 }
 
-pub fn items(text: &[u8]) -> Result<impl Iterator<Item = &[u8]>, Misread> {
+pub fn items(text: &[u8]) -> Result<impl Iterator<Item = &[u8]>, BadLines> {
     if UTF16_MARKS.iter().any(|mark| text.starts_with(mark)) {
-        return Err(Misread::Utf16);
+        return Err(BadLines::Utf16);
     }
     if memchr::memchr_iter(b'\r', text).any(|at| text.get(at + 1).is_some_and(|&b| b != b'\n')) {
-        return Err(Misread::LoneCarriageReturn);
+        return Err(BadLines::LoneCarriageReturn);
     }
     let mut start = 0;
     let ends = memchr::memchr_iter(b'\n', text).chain([text.len()]);

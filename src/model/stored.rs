@@ -1,13 +1,42 @@
 //! What a type supplies in order to live in a key.
 //!
-//! An object is stored as a *head* (the format version, then [`Stored::encode`]), a *body* if it
-//! has one, and its *tables* in chunks. RDB, `DUMP`, the AOF, digests and `COPY` all use that form.
+//! A value is stored as these strings, in this order. RDB, `DUMP`, the AOF, digests and `COPY`
+//! all derive from them, and [`codec`](super::codec) defines the words of the layouts.
+//!
+//! | part | holds |
+//! |---|---|
+//! | header | the [`Format`] as one byte, then what [`Stored::encode`] writes |
+//! | value | a cache entry's bytes, if it has a value |
+//! | tables | a guard's filter bits, each table in chunks of 1 MiB |
+//!
+//! Released formats must load for ever. To change a layout, add a [`Format`], write only the new
+//! one, match on `format` in that type's `decode`, and record new fixtures in `tests/formats`.
 
-use super::codec::{Damaged, Reader, Writer, require};
-use super::time::{self, Millis};
+use super::codec::{Corrupt, Reader, Writer};
+use super::recovery::Recovery;
+use super::time::Millis;
 use super::token::Token;
+use super::value::Value;
 
-pub const FORMAT_VERSION: u8 = 1;
+/// The version of the byte layouts. The discriminants are stored.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Format {
+    V1 = 1,
+}
+
+impl Format {
+    /// The one that we write.
+    pub const CURRENT: Self = Self::V1;
+
+    pub fn from_number(number: u8) -> Result<Self, Corrupt> {
+        match number {
+            1 => Ok(Self::V1),
+            _ => Err(Corrupt),
+        }
+    }
+}
+
+/// The order is the stored code.
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -19,42 +48,17 @@ pub enum Kind {
 
 impl Kind {
     pub const ALL: [Self; 4] = [Self::Guard, Self::Entry, Self::Lock, Self::Sequence];
-
-    /// Losing one of these would break a promise, so eviction is undone.
-    pub fn survives_eviction(self) -> bool {
-        matches!(self, Self::Lock | Self::Sequence)
-    }
 }
 
-/// A moment at which acknowledged writes may have been lost.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Recovery {
-    pub at: Millis,
-    /// Allows for clock skew, and for an old primary that is still answering.
-    pub margin_ms: Millis,
-}
-
-impl Recovery {
-    pub fn encode(&self, out: &mut Writer) {
-        out.word(self.at);
-        out.number(self.margin_ms);
-    }
-
-    pub fn decode(input: &mut Reader) -> Result<Self, Damaged> {
-        Ok(Self {
-            at: input.word(time::STORED)?,
-            margin_ms: input.number(0..=time::LONGEST)?,
-        })
-    }
-}
-
+/// A type that a key can hold.
 pub trait Stored: Sized + Send + 'static {
     const KIND: Kind;
 
+    /// Writes the header after its first byte, in the current format.
     fn encode(&self, out: &mut Writer);
 
     /// Whatever this accepts must survive every command. Tables come back zeroed.
-    fn decode(input: &mut Reader) -> Result<Self, Damaged>;
+    fn decode(input: &mut Reader, format: Format) -> Result<Self, Corrupt>;
 
     /// Memory owned beyond the object itself.
     fn heap_bytes(&self) -> usize;
@@ -62,43 +66,57 @@ pub trait Stored: Sized + Send + 'static {
     /// Applying one recovery twice in a row is the same as applying it once.
     fn recover(&mut self, _recovery: &Recovery) {}
 
-    /// Zero if it holds none.
+    /// The highest token in it, or zero.
     fn newest_token(&self) -> Token {
         0
     }
 
-    /// When to clean up an object that carries no server TTL.
-    fn abandoned_at(&self) -> Option<Millis> {
-        None
-    }
-
-    fn has_body(&self) -> bool {
+    /// Whether a value string follows the header.
+    fn has_value(&self) -> bool {
         false
     }
 
+    /// The bulk data that follows, which is too large for one string.
     fn tables(&self) -> impl Iterator<Item = &[u8]> {
         std::iter::empty()
     }
 
-    fn write_table(&mut self, _table: usize, _offset: usize, _: &[u8]) -> Result<(), Damaged> {
-        Err(Damaged)
+    /// Copies one chunk into a table while loading.
+    fn write_table(&mut self, _table: usize, _offset: usize, _: &[u8]) -> Result<(), Corrupt> {
+        Err(Corrupt)
     }
 
-    fn write_head(&self, out: &mut Writer) {
-        out.byte(FORMAT_VERSION);
+    fn write_header(&self, out: &mut Writer) {
+        out.byte(Format::CURRENT as u8);
         self.encode(out);
     }
 
-    fn head(&self) -> Writer {
-        let mut head = Writer::default();
-        self.write_head(&mut head);
-        head
+    fn header(&self) -> Writer {
+        let mut header = Writer::default();
+        self.write_header(&mut header);
+        header
     }
 
-    fn from_head(head: &[u8]) -> Result<Self, Damaged> {
-        let mut input = Reader::new(head);
-        require(input.byte()? == FORMAT_VERSION)?;
-        let object = Self::decode(&mut input)?;
+    fn from_header(header: &[u8]) -> Result<Self, Corrupt> {
+        let mut input = Reader::new(header);
+        let format = Format::from_number(input.byte()?)?;
+        let object = Self::decode(&mut input, format)?;
         input.finish().map(|()| object)
     }
+}
+
+/// A stored type that commands change in place: a guard, a lock or a sequence.
+///
+/// A cache entry is not one. It is packed into one allocation with its value, so the accessors
+/// that take an `Object` would misread its memory.
+pub trait Object: Stored {
+    /// Whether it is put back after an eviction, because losing it would break a guarantee.
+    fn survives_eviction(&self) -> bool;
+
+    /// When the timer must next look at it. It has no server TTL, which would invite eviction.
+    fn due_at(&self) -> Option<Millis> {
+        None
+    }
+
+    fn into_value(self) -> Value;
 }

@@ -8,10 +8,10 @@ pub type Micros = u64;
 pub const NEVER: Millis = Millis::MAX;
 
 /// Ten years.
-pub const LONGEST: Millis = 3650 * 86_400_000;
+pub const MAX_DURATION_MS: Millis = 3650 * 86_400_000;
 
 /// The end of the year 9999: the latest moment a caller may name.
-pub const LATEST: Millis = 253_402_300_799_999;
+pub const MAX_TIME_MS: Millis = 253_402_300_799_999;
 
-/// Every deadline we compute is at most `LATEST` plus a few durations.
-pub const STORED: std::ops::RangeInclusive<Millis> = 0..=2 * LATEST;
+/// Every deadline we compute is at most `MAX_TIME_MS` plus a few durations.
+pub const STORED: std::ops::RangeInclusive<Millis> = 0..=2 * MAX_TIME_MS;

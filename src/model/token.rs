@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::time::Micros;
+use super::time::{MAX_DURATION_MS, Micros};
 
 pub type Token = u64;
 
@@ -12,8 +12,11 @@ pub const TOKENS: RangeInclusive<Token> = 1..=(1 << 53) - 1;
 /// Leaves room above any stored token for decades of new ones.
 pub const STORED: RangeInclusive<Token> = 1..=7 << 50;
 
-/// How far ahead of ours another node's clock may plausibly be.
-const CLOCK_LEAD: Micros = 3_600_000_000;
+/// How far ahead of our clock a restored token may be. Its node's clock may once have jumped.
+const MAX_LEAD: Micros = MAX_DURATION_MS * 1_000;
+
+/// Tokens further ahead of the clock than this can't count on it to keep later ones higher.
+const SKEW: Micros = 1_000_000;
 
 #[derive(Default)]
 pub struct Tokens {
@@ -31,9 +34,21 @@ impl Tokens {
         self.last = self.last.max(token);
     }
 
-    /// One token from the far future would drag every later one there.
+    /// Whether a client may restore this token. Every later one would have to be above it.
     pub fn is_plausible(&self, token: Token, now: Micros) -> bool {
-        token <= self.last.max(now + CLOCK_LEAD)
+        token <= self.last.max(now + MAX_LEAD)
+    }
+
+    /// Whether a clock that was once ahead has left the tokens above the time.
+    pub fn is_ahead_of(&self, now: Micros) -> bool {
+        self.last > now + SKEW
+    }
+
+    /// Moves past the tokens that a crash or a failover may have lost.
+    pub fn skip_lost(&mut self, now: Micros, margin: Micros) {
+        // Normally the clock is above them all, but it may yet step back.
+        let margin = if self.is_ahead_of(now) { margin } else { 0 };
+        self.last = now.max(self.last + margin);
     }
 
     pub fn last(&self) -> Token {

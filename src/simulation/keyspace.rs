@@ -4,12 +4,15 @@ use std::any::Any;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
-use crate::command::server::{Cached, Key, WrongType};
+use crate::command::server::{CachedEntry, Key, WrongType};
 use crate::model::entry::Entry;
+use crate::model::guard::Guard;
 use crate::model::lock::Lock;
 use crate::model::sequence::Sequence;
-use crate::model::stored::{Kind, Recovery, Stored};
+use crate::model::stored::{Kind, Object, Stored};
 use crate::model::time::{Millis, NEVER};
+use crate::model::value::Value;
+use crate::node::recovery_log::{Epoch, RecoveryLog};
 
 pub type Keyspace = BTreeMap<Vec<u8>, Slot>;
 
@@ -17,50 +20,92 @@ pub type Keyspace = BTreeMap<Vec<u8>, Slot>;
 pub struct Slot {
     /// `None` for a plain string.
     pub kind: Option<Kind>,
-    head: Vec<u8>,
-    body: Vec<u8>,
+    form: Form,
+    value: Vec<u8>,
     pub expires_at: Millis,
+    /// As in the host, it catches up with recoveries only when it is looked at.
+    epoch: Epoch,
 }
 
-fn head_of(object: &impl Stored) -> Vec<u8> {
-    assert!(object.tables().next().is_none(), "filters aren't simulated");
-    object.head().bytes().into()
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+struct Form {
+    header: Vec<u8>,
+    tables: Vec<Vec<u8>>,
+}
+
+impl Form {
+    fn of(stored: &impl Stored) -> Self {
+        Self {
+            header: stored.header().bytes().into(),
+            tables: stored.tables().map(Vec::from).collect(),
+        }
+    }
+
+    fn decode<T: Stored>(&self) -> T {
+        let mut stored = T::from_header(&self.header).expect("what was written can be read");
+        for (index, table) in self.tables.iter().enumerate() {
+            stored
+                .write_table(index, 0, table)
+                .expect("it has that table");
+        }
+        stored
+    }
 }
 
 impl Slot {
     pub fn plain(value: &[u8]) -> Self {
         Self {
             kind: None,
-            head: Vec::new(),
-            body: value.into(),
+            form: Form::default(),
+            value: value.into(),
             expires_at: NEVER,
+            epoch: 0,
         }
     }
 
-    fn of<T: Stored>(object: &T, body: &[u8]) -> Self {
+    fn of<T: Stored>(stored: &T, value: &[u8], log: &RecoveryLog) -> Self {
         Self {
             kind: Some(T::KIND),
-            head: head_of(object),
-            ..Self::plain(body)
+            form: Form::of(stored),
+            epoch: log.epoch(),
+            ..Self::plain(value)
         }
     }
 
     /// `None` if it holds another kind.
-    pub fn object<T: Stored>(&self) -> Option<T> {
-        let decode = || T::from_head(&self.head).expect("what was written can be read");
-        (self.kind == Some(T::KIND)).then(decode)
+    pub fn get<T: Stored>(&self, log: &RecoveryLog) -> Option<T> {
+        let mut stored = (self.kind == Some(T::KIND)).then(|| self.form.decode())?;
+        log.catch_up(&mut stored, self.epoch);
+        Some(stored)
     }
 
-    pub fn recover(&mut self, recovery: &Recovery) {
-        self.recover_as::<Entry>(recovery);
-        self.recover_as::<Lock>(recovery);
-        self.recover_as::<Sequence>(recovery);
+    /// As a save or a digest would see it.
+    pub fn saved(&self, log: &RecoveryLog) -> Self {
+        let form = match self.kind {
+            Some(_) if self.epoch == log.epoch() => Some(self.form.clone()),
+            Some(Kind::Guard) => self.get::<Guard>(log).as_ref().map(Form::of),
+            Some(Kind::Entry) => self.get::<Entry>(log).as_ref().map(Form::of),
+            Some(Kind::Lock) => self.get::<Lock>(log).as_ref().map(Form::of),
+            Some(Kind::Sequence) => self.get::<Sequence>(log).as_ref().map(Form::of),
+            None => None,
+        };
+        Self {
+            form: form.unwrap_or_default(),
+            epoch: 0,
+            ..self.clone()
+        }
     }
 
-    fn recover_as<T: Stored>(&mut self, recovery: &Recovery) {
-        if let Some(mut object) = self.object::<T>() {
-            object.recover(recovery);
-            self.head = head_of(&object);
+    /// What the host would set aside when the server removes this key.
+    pub fn survivor(&self, log: &RecoveryLog) -> Option<Value> {
+        fn of<T: Object>(object: Option<T>) -> Option<Value> {
+            object.filter(T::survives_eviction).map(T::into_value)
+        }
+        match self.kind? {
+            Kind::Guard => of(self.get::<Guard>(log)),
+            Kind::Entry => None,
+            Kind::Lock => of(self.get::<Lock>(log)),
+            Kind::Sequence => of(self.get::<Sequence>(log)),
         }
     }
 }
@@ -68,21 +113,27 @@ impl Slot {
 /// An object that a command may be changing in place.
 struct Lent {
     object: Box<dyn Any>,
-    head_of: fn(&dyn Any) -> Vec<u8>,
+    form_of: fn(&dyn Any) -> Form,
 }
 
 /// Works on a copy of the slot, which it writes back when closed.
 pub struct OpenKey<'a> {
     keyspace: &'a RefCell<Keyspace>,
+    log: &'a RefCell<RecoveryLog>,
     name: &'a [u8],
     slot: Option<Slot>,
     lent: Option<Lent>,
 }
 
 impl<'a> OpenKey<'a> {
-    pub fn new(keyspace: &'a RefCell<Keyspace>, name: &'a [u8]) -> Self {
+    pub fn new(
+        keyspace: &'a RefCell<Keyspace>,
+        log: &'a RefCell<RecoveryLog>,
+        name: &'a [u8],
+    ) -> Self {
         Self {
             keyspace,
+            log,
             name,
             slot: keyspace.borrow().get(name).cloned(),
             lent: None,
@@ -91,14 +142,14 @@ impl<'a> OpenKey<'a> {
 
     fn take_back(&mut self) {
         if let (Some(lent), Some(slot)) = (self.lent.take(), &mut self.slot) {
-            slot.head = (lent.head_of)(&*lent.object);
+            (slot.form, slot.epoch) = ((lent.form_of)(&*lent.object), self.log.borrow().epoch());
         }
     }
 
     fn lend<T: Stored>(&mut self, object: T) -> &mut T {
         let lent = self.lent.insert(Lent {
             object: Box::new(object),
-            head_of: |object| head_of(object.downcast_ref::<T>().unwrap()),
+            form_of: |object| Form::of(object.downcast_ref::<T>().unwrap()),
         });
         lent.object.downcast_mut().unwrap()
     }
@@ -109,48 +160,53 @@ impl Key for OpenKey<'_> {
         self.slot.is_some()
     }
 
-    fn get<T: Stored>(&mut self) -> Result<Option<&mut T>, WrongType> {
+    fn get<T: Object>(&mut self) -> Result<Option<&mut T>, WrongType> {
         self.take_back();
-        match self.slot.as_ref().map(Slot::object) {
-            Some(object) => Ok(Some(self.lend(object.ok_or(WrongType)?))),
-            None => Ok(None),
-        }
+        let object = self.slot.as_ref().map(|slot| slot.get(&self.log.borrow()));
+        object
+            .map(|object| Ok(self.lend(object.ok_or(WrongType)?)))
+            .transpose()
     }
 
-    fn put<T: Stored>(&mut self, object: T) -> &mut T {
-        self.slot = Some(Slot::of(&object, &[]));
+    fn put<T: Object>(&mut self, object: T) -> &mut T {
+        self.slot = Some(Slot::of(&object, &[], &self.log.borrow()));
         self.lend(object)
     }
 
-    fn reschedule<T: Stored>(&mut self) {}
+    fn reschedule<T: Object>(&mut self) {}
 
-    fn cached(&self) -> Result<Option<Cached<'_>>, WrongType> {
+    fn entry(&self) -> Result<Option<CachedEntry<'_>>, WrongType> {
         let Some(slot) = &self.slot else {
             return Ok(None);
         };
         let entry = match slot.kind {
-            Some(_) => slot.object().ok_or(WrongType)?,
+            Some(_) => slot.get(&self.log.borrow()).ok_or(WrongType)?,
             None => Entry::plain(slot.expires_at),
         };
-        Ok(Some(Cached {
+        Ok(Some(CachedEntry {
             entry,
-            value: &slot.body,
+            value: &slot.value,
             plain: slot.kind.is_none(),
         }))
     }
 
-    fn cache(&mut self, entry: &Entry, value: Option<&[u8]>) {
-        let present = self.slot.as_ref().map(|slot| &*slot.body);
-        let body = value.or(present).filter(|_| entry.has_body());
-        self.slot = Some(Slot::of(entry, body.unwrap_or_default()));
+    fn put_entry(&mut self, entry: &Entry, value: &[u8]) {
+        self.slot = Some(Slot::of(entry, value, &self.log.borrow()));
+    }
+
+    fn put_entry_state(&mut self, entry: &Entry) {
+        let old = self.slot.take().expect("the key has a value");
+        self.put_entry(entry, &old.value);
     }
 
     fn expires_at(&self) -> Millis {
-        self.slot.as_ref().expect("the key exists").expires_at
+        self.slot.as_ref().map_or(NEVER, |slot| slot.expires_at)
     }
 
     fn expire_at(&mut self, moment: Millis) {
-        self.slot.as_mut().expect("the key exists").expires_at = moment;
+        if let Some(slot) = &mut self.slot {
+            slot.expires_at = moment;
+        }
     }
 
     fn delete(&mut self) {

@@ -5,22 +5,22 @@ use std::time::Duration;
 use super::keyspace::{Keyspace, Slot};
 use super::server::{PRIMARY, Replied, Simulated, Word};
 use super::trace;
-use crate::command::args::Args;
-use crate::command::node::{Call, Node};
+use crate::command::context::CommandCtx;
 use crate::command::reply::Reply;
 use crate::command::server::Server;
-use crate::command::{self, Command, Visitor};
+use crate::command::{self, Command, Visitor, blocking, cron, events, eviction, info, recovery};
 use crate::model::entry::Entry;
-use crate::model::place::{ClientId, Place};
 use crate::model::stored::Stored;
 use crate::model::time::Millis;
+use crate::node::ModuleState;
+use crate::node::db_key::{ClientId, DbKey};
 
 /// In 2040.
 pub const START: Millis = 2_208_988_800_000;
 
 pub struct Machine {
     server: Simulated,
-    node: Node,
+    node: ModuleState,
 }
 
 impl Machine {
@@ -29,14 +29,14 @@ impl Machine {
             now: START,
             ..Simulated::default()
         };
-        let node = Node::new(true, seed);
+        let node = ModuleState::new(Some(Duration::ZERO), seed);
         Self { server, node }
     }
 
     /// A new replica, after its full sync.
     pub fn replica(&self, seed: u64) -> Self {
         let mut replica = Self::primary(seed);
-        replica.node.is_primary = false;
+        replica.node.primary_since = None;
         replica.node.tokens.observe(self.node.tokens.last());
         replica.server.keyspace.replace(self.keyspace());
         replica.server.now = self.now();
@@ -45,22 +45,29 @@ impl Machine {
 
     pub fn promote(&mut self) {
         trace(format_args!("failover"));
-        self.node.is_primary = true;
-        self.server.primary_for = Duration::ZERO;
         self.server.replicated.take();
-        self.enter().recover("a promotion");
-        self.enter().announce_recoveries();
+        recovery::on_promoted(&mut self.enter());
+        recovery::recover(&mut self.enter(), "a promotion");
+        recovery::replicate_pending(&mut self.enter());
     }
 
     pub fn now(&self) -> Millis {
         self.server.now
     }
 
+    /// As a snapshot would have it.
     pub fn keyspace(&self) -> Keyspace {
-        self.server.keyspace.borrow().clone()
+        let (keyspace, log) = (
+            self.server.keyspace.borrow(),
+            self.server.recoveries.borrow(),
+        );
+        keyspace
+            .iter()
+            .map(|(name, slot)| (name.clone(), slot.saved(&log)))
+            .collect()
     }
 
-    /// Also takes `DEL key`, `SET key value` and `FLUSHALL`. `None` if the client is parked.
+    /// Also takes `DEL key`, `SET key value` and `FLUSHALL`. `None` if the client is blocked.
     pub fn call(&mut self, client: ClientId, line: &str) -> Option<Replied> {
         let words = line.split_whitespace().map(|word| Word(word.into()));
         let reply = self.run(client, words.collect());
@@ -68,11 +75,15 @@ impl Machine {
         (!reply.0.is_empty()).then_some(reply)
     }
 
-    /// The answers to parked clients since the last call.
-    pub fn take_woken(&mut self) -> Vec<(ClientId, Replied)> {
+    /// Sends the replies to unblocked clients, but drops that to `unlucky`, as when it has just closed.
+    pub fn take_woken(&mut self, unlucky: Option<ClientId>) -> Vec<(ClientId, Replied)> {
         let woken = self.server.woken.take();
         for (client, reply) in &woken {
-            trace(format_args!("{client}: woken -> {reply}"));
+            let was_sent = Some(*client) != unlucky;
+            trace(format_args!(
+                "{client}: woken -> {reply} (sent: {was_sent})"
+            ));
+            blocking::on_reply_settled(&mut self.enter(), *client, was_sent);
         }
         woken
     }
@@ -83,52 +94,68 @@ impl Machine {
     }
 
     pub fn follow(&mut self, command: Vec<Word>) {
-        assert_eq!(self.run(PRIMARY, command).0, ["OK"]);
+        let reply = self.run(PRIMARY, command).to_string();
+        assert!(reply == "OK" || reply.parse::<u64>().is_ok(), "{reply}");
     }
 
     /// Moves the wall clock either way, and returns the keys that have expired.
     pub fn set_clock(&mut self, now: Millis) -> Vec<String> {
         trace(format_args!("at {now}"));
-        self.server.primary_for += Duration::from_millis(now.saturating_sub(self.now()));
+        self.server.monotonic += Duration::from_millis(now.saturating_sub(self.now()));
         self.server.now = now;
-        let slots = self.keyspace().into_iter();
+        let slots = self.server.keyspace.get_mut().iter();
         let expired = slots.filter(|(_, slot)| slot.expires_at < now);
-        let names = Vec::from_iter(expired.map(|(name, _)| String::from_utf8(name).unwrap()));
+        let names =
+            Vec::from_iter(expired.map(|(name, _)| String::from_utf8_lossy(name).into_owned()));
         for name in &names {
             self.call(0, &format!("DEL {name}"));
         }
         names
     }
 
-    /// Runs the module's upkeep, but only if it has asked for that by now.
-    pub fn ring_alarm(&mut self) {
-        if self.server.alarm.get().is_some_and(|at| at <= self.now()) {
-            self.server.alarm.take();
-            self.enter().upkeep();
+    /// Runs the module's timer, but only if it has asked for that by now.
+    pub fn fire_timer(&mut self) {
+        if self.server.timer.get().is_some_and(|at| at <= self.now()) {
+            self.server.timer.take();
+            cron::on_timer(&mut self.enter());
         }
     }
 
-    /// What the host's sweep does when a lock is due.
+    /// Runs the timer with this key due in the expiry index.
     pub fn sweep(&mut self, key: &str) {
         trace(format_args!("sweep {key}"));
-        self.enter().expire_lock(&Word(key.into()));
+        self.server.due_key.set(Some(DbKey::new(0, key.as_bytes())));
+        cron::on_timer(&mut self.enter());
+    }
+
+    /// In the server's order: the unlink, the notification, and then the replicated `DEL`.
+    pub fn evict(&mut self, key: &str) {
+        trace(format_args!("evict {key}"));
+        let name = Word(key.into());
+        if self.unlink(&name) {
+            eviction::on_evicted(&mut self.enter(), &name);
+            self.server.replicate_command("DEL", &[&name]);
+            eviction::forget_unlinked(&mut self.enter());
+        }
     }
 
     pub fn disconnect(&mut self, client: ClientId) {
         trace(format_args!("{client}: disconnects"));
-        self.enter().vanished(client);
-        self.enter().disconnected(client);
+        blocking::on_client_gone(&mut self.enter(), client);
+        events::on_disconnect(&mut self.enter(), client);
     }
 
     /// A field of `INFO cacheguard`, without its prefix.
     pub fn gauge(&mut self, name: &str) -> u64 {
         let mut found = None;
-        (self.enter()).report(|field, value| found = found.or((field == name).then_some(value)));
+        info::report(&mut self.enter(), |field, value| {
+            found = found.or((field == name).then_some(value))
+        });
         found.expect("a field of INFO")
     }
 
-    fn enter(&mut self) -> Call<'_, Simulated> {
-        Call {
+    fn enter(&mut self) -> CommandCtx<'_, Simulated> {
+        CommandCtx {
             server: &self.server,
             node: &mut self.node,
         }
@@ -137,30 +164,45 @@ impl Machine {
     fn run(&mut self, client: ClientId, command: Vec<Word>) -> Replied {
         self.server.client = client;
         self.server.command = command.clone();
-        let words = Vec::from_iter(command.iter().map(|word| &*word.0));
-        match words[..] {
-            [b"DEL", name] => self.overwrite(name, None),
-            [b"SET", name, value] => self.overwrite(name, Some(Slot::plain(value))),
-            [b"FLUSHALL"] => {
-                self.server.keyspace.take();
-                self.enter().flushed(None);
+        match (&*command[0].0, &command[1..]) {
+            (b"DEL", [name]) => {
+                if self.unlink(name) {
+                    eviction::on_deleted(&mut self.enter(), name);
+                }
                 self.acknowledge();
             }
-            _ => command::visit_all(&mut Dispatch(self.enter())),
+            (b"SET", [name, value]) => {
+                self.unlink(name);
+                (self.server.keyspace.get_mut()).insert(name.0.clone(), Slot::plain(&value.0));
+                self.acknowledge();
+            }
+            (b"FLUSHALL", []) => {
+                self.server.keyspace.take();
+                events::on_flush(&mut self.enter(), None);
+                self.acknowledge();
+            }
+            _ => command::visit_all(&mut Lookup(self.enter())),
         }
+        eviction::forget_unlinked(&mut self.enter());
+        self.server.command.clear();
         self.server.reply.take()
     }
 
-    fn overwrite(&mut self, name: &[u8], new: Option<Slot>) {
-        let old = self.server.keyspace.get_mut().remove(name);
-        if let Some(entry) = old.as_ref().and_then(Slot::object::<Entry>) {
-            self.enter().lease_unlinked(entry.newest_token());
+    /// Removes a key as the server does. False if it is missing.
+    fn unlink(&mut self, name: &Word) -> bool {
+        let Some(old) = self.server.keyspace.get_mut().remove(&name.0) else {
+            return false;
+        };
+        if old.kind.is_some() {
+            let (db_key, log) = (
+                DbKey::new(0, &name.0),
+                self.server.recoveries.borrow().clone(),
+            );
+            let lease = old.get::<Entry>(&log).map(|entry| entry.newest_token());
+            events::on_unlink(&mut self.enter(), lease, || db_key.clone());
+            self.node.evictions.unlinked = Some((db_key, old.survivor(&log)));
         }
-        if old.is_some_and(|slot| slot.kind.is_some()) {
-            self.enter().unlinked(Place::new(0, name));
-        }
-        (self.server.keyspace.get_mut()).extend(new.map(|slot| (name.into(), slot)));
-        self.acknowledge();
+        true
     }
 
     fn acknowledge(&self) {
@@ -169,18 +211,17 @@ impl Machine {
     }
 }
 
-/// Runs the command that the server has received.
-struct Dispatch<'a>(Call<'a, Simulated>);
+/// Finds the command that the server has received, and dispatches it.
+struct Lookup<'a>(CommandCtx<'a, Simulated>);
 
-impl Visitor for Dispatch<'_> {
+impl Visitor for Lookup<'_> {
     fn visit<C: Command>(&mut self) {
         let server = self.0.server;
         let (name, args) = server.command.split_first().expect("a command");
-        if name.0.eq_ignore_ascii_case(C::SPEC.name.as_bytes()) {
-            let args = Vec::from_iter(args);
-            if let Err(error) = C::run(&mut self.0, Args::new(const { &C::SPEC }, &args)) {
-                server.reply(Reply::Error(&error));
-            }
+        if name.0.eq_ignore_ascii_case(C::SPEC.name.as_bytes())
+            && let Err(error) = command::dispatch::<C, _>(&mut self.0, &Vec::from_iter(args))
+        {
+            server.reply(Reply::Error(&error));
         }
     }
 }

@@ -6,13 +6,13 @@ use std::ops::Deref;
 use std::time::Duration;
 
 use super::keyspace::{Keyspace, OpenKey};
-use crate::command::change::{APPLY, Event};
-use crate::command::reply::{Answer, Reply};
-use crate::command::server::{Server, Text};
-use crate::model::filter::Filter;
-use crate::model::place::{ClientId, Db};
-use crate::model::stored::Recovery;
+use crate::command::reply::{DeferredReply, Reply};
+use crate::command::server::{RedisStr, Server, WriteCheck};
+use crate::model::recovery::Recovery;
 use crate::model::time::{Micros, Millis};
+use crate::node::db_key::{ClientId, Db, DbKey};
+use crate::node::record::{APPLY, Event};
+use crate::node::recovery_log::RecoveryLog;
 
 /// The client as which a replica hears its primary.
 pub const PRIMARY: ClientId = ClientId::MAX;
@@ -20,7 +20,7 @@ pub const PRIMARY: ClientId = ClientId::MAX;
 #[derive(Clone)]
 pub struct Word(pub Vec<u8>);
 
-impl Text for Word {
+impl RedisStr for Word {
     fn bytes(&self) -> &[u8] {
         &self.0
     }
@@ -47,34 +47,36 @@ impl fmt::Display for Replied {
 #[derive(Default)]
 pub struct Simulated {
     pub keyspace: RefCell<Keyspace>,
+    pub recoveries: RefCell<RecoveryLog>,
     pub now: Millis,
-    /// By the monotonic clock.
-    pub primary_for: Duration,
+    pub monotonic: Duration,
     pub client: ClientId,
     pub command: Vec<Word>,
     pub reply: RefCell<Replied>,
     pub woken: RefCell<Vec<(ClientId, Replied)>>,
     pub replicated: RefCell<Vec<Vec<Word>>>,
-    pub alarm: Cell<Option<Millis>>,
+    pub timer: Cell<Option<Millis>>,
+    /// The key that the expiry index gives next.
+    pub due_key: Cell<Option<DbKey>>,
 }
 
 impl Server for Simulated {
-    type Text = Word;
+    type Str = Word;
     type Key<'a> = OpenKey<'a>;
 
     fn read<'a>(&'a self, name: &'a Word) -> OpenKey<'a> {
-        OpenKey::new(&self.keyspace, name.bytes())
+        OpenKey::new(&self.keyspace, &self.recoveries, name.bytes())
     }
 
     fn write<'a>(&'a self, name: &'a Word) -> OpenKey<'a> {
         self.read(name)
     }
 
-    fn inspect<'a>(&'a self, names: &[&'a Word]) -> impl Deref<Target = [OpenKey<'a>]> {
+    fn read_many<'a>(&'a self, names: &[&'a Word]) -> impl Deref<Target = [OpenKey<'a>]> {
         Vec::from_iter(names.iter().map(|name| self.read(name)))
     }
 
-    fn text(&self, bytes: &[u8]) -> impl Deref<Target = Word> + use<> {
+    fn string(&self, bytes: &[u8]) -> impl Deref<Target = Word> + use<> {
         Box::new(Word(bytes.into()))
     }
 
@@ -92,6 +94,10 @@ impl Server for Simulated {
 
     fn serves_keys(&self, _: &[&Word]) -> bool {
         true
+    }
+
+    fn check_write(&self, _: &Word) -> WriteCheck {
+        WriteCheck::Allowed
     }
 
     fn reply(&self, reply: Reply) {
@@ -122,9 +128,11 @@ impl Server for Simulated {
         self.replicated.borrow_mut().push(self.command.clone());
     }
 
-    fn announce(&self, _: &Word, _: Event) {}
+    fn advance_offset(&self) {}
 
-    fn obeys(&self) -> bool {
+    fn notify(&self, _: &Word, _: Event) {}
+
+    fn must_obey_client(&self) -> bool {
         self.client == PRIMARY
     }
 
@@ -133,8 +141,17 @@ impl Server for Simulated {
     }
 
     fn recover(&self, recovery: Recovery) {
-        let mut keyspace = self.keyspace.borrow_mut();
-        (keyspace.values_mut()).for_each(|slot| slot.recover(&recovery));
+        self.recoveries.borrow_mut().push(recovery);
+    }
+
+    fn pop_due_key(&self) -> Option<DbKey> {
+        self.due_key.take()
+    }
+
+    fn watch_deletes(&self) {}
+
+    fn is_command(&self) -> bool {
+        !self.command.is_empty()
     }
 
     fn client(&self) -> ClientId {
@@ -145,34 +162,33 @@ impl Server for Simulated {
         false
     }
 
-    fn may_park(&self) -> bool {
+    fn may_block(&self) -> bool {
         true
     }
 
-    fn park(&self, _: &Word) {}
+    fn block(&self, _: &Word) {}
 
-    fn wake(&self, client: ClientId, answer: Answer) -> bool {
+    fn unblock(&self, client: ClientId, reply: DeferredReply) {
         let callers = self.reply.take();
-        answer.send(self);
-        let answer = self.reply.replace(callers);
-        self.woken.borrow_mut().push((client, answer));
-        true
+        reply.send(self);
+        let reply = self.reply.replace(callers);
+        self.woken.borrow_mut().push((client, reply));
     }
 
-    fn set_alarm(&self, moment: Millis) {
-        let earliest = self.alarm.get().map_or(moment, |set| set.min(moment));
-        self.alarm.set(Some(earliest));
+    fn set_timer(&self, moment: Millis) {
+        let earliest = self.timer.get().map_or(moment, |set| set.min(moment));
+        self.timer.set(Some(earliest));
     }
 
     fn now_us(&self) -> Micros {
         self.now * 1_000
     }
 
-    fn primary_for(&self) -> Duration {
-        self.primary_for
+    fn monotonic(&self) -> Duration {
+        self.monotonic
     }
 
-    fn entropy(&self) -> [u8; 16] {
+    fn random_bytes(&self) -> [u8; 16] {
         [7; 16]
     }
 
@@ -190,7 +206,7 @@ impl Server for Simulated {
         false
     }
 
-    fn discard(&self, _: Filter) {}
+    fn free_in_background(&self, _: usize, _: impl Send + 'static) {}
 
     fn prefetch<T>(_: &T) {}
 }

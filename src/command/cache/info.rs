@@ -1,21 +1,21 @@
 //! `CACHE.INFO`.
 
 use super::READ_KEY;
-use crate::command::Command;
 use crate::command::args::Args;
-use crate::command::error::Outcome;
-use crate::command::node::Call;
+use crate::command::context::CommandCtx;
+use crate::command::error::CommandResult;
 use crate::command::reply::{Reply, send, send_map};
-use crate::command::server::{Cached, Key, Server};
-use crate::command::spec::{Access, Spec};
-use crate::model::entry::Sight;
+use crate::command::server::{CachedEntry, Key, Server};
+use crate::command::spec::{Access, CommandSpec};
+use crate::command::{Command, blocking};
+use crate::model::entry::EntryState;
 use crate::model::stored::Stored;
 use crate::model::time::{Millis, NEVER};
 
 pub struct Info;
 
 impl Command for Info {
-    const SPEC: Spec = Spec {
+    const SPEC: CommandSpec = CommandSpec {
         name: "cache.info",
         summary: "Describes an entry.",
         reply: "A map of `state`, `bytes`, `fresh-ms`, `ttl-ms`, `lease-ms`, `writers`, `backoff-ms`, `settle-ms`, \
@@ -25,16 +25,16 @@ impl Command for Info {
         args: &[READ_KEY],
     };
 
-    fn run<S: Server>(call: &mut Call<S>, mut args: Args<S::Text>) -> Outcome {
+    fn run<S: Server>(ctx: &mut CommandCtx<S>, mut args: Args<S::Str>) -> CommandResult {
         let name = args.next(&READ_KEY)?;
-        let (key, now) = (call.server.read(name), call.now());
-        let Some(Cached {
+        let (key, now) = (ctx.server.read(name), ctx.now());
+        let Some(CachedEntry {
             mut entry,
             value,
             plain,
-        }) = key.cached()?
+        }) = key.entry()?
         else {
-            return send(call.server, Reply::Nil);
+            return send(ctx.server, Reply::Nil);
         };
         entry.drop_ended(now);
         let left = |until: Option<Millis>| match until {
@@ -42,19 +42,19 @@ impl Command for Info {
             _ => until.map(|until| until.saturating_sub(now)).into(),
         };
         let (content, lease) = (entry.content(now), entry.live_lease(now));
-        let state = match entry.look(false, now) {
+        let state = match entry.state(false, now) {
             _ if plain => "plain",
-            Sight::Writing { .. } => "writing",
-            Sight::Fresh { .. } => "fresh",
-            Sight::Stale => "stale",
-            Sight::Absent => "absent",
-            Sight::Nothing if entry.backoff_until(now).is_some() => "backoff",
-            Sight::Nothing if lease.is_some() => "loading",
-            Sight::Nothing => "empty",
+            EntryState::Writing { .. } => "writing",
+            EntryState::Fresh { .. } => "fresh",
+            EntryState::Stale => "stale",
+            EntryState::Absent => "absent",
+            EntryState::Nothing if entry.backoff_until(now).is_some() => "backoff",
+            EntryState::Nothing if lease.is_some() => "loading",
+            EntryState::Nothing => "empty",
         };
         let fields = [
             ("state", state.into()),
-            ("bytes", entry.has_body().then_some(value.len()).into()),
+            ("bytes", entry.has_value().then_some(value.len()).into()),
             (
                 "fresh-ms",
                 left(content.map(|content| content.fresh_until())),
@@ -65,8 +65,8 @@ impl Command for Info {
             ("backoff-ms", left(entry.backoff_until(now))),
             ("settle-ms", left(entry.settle_until(now))),
             ("version", entry.lowest_version().into()),
-            ("waiters", call.waiting_at(name).into()),
+            ("waiters", blocking::waiters_on(ctx, name).into()),
         ];
-        send_map(call.server, &fields)
+        send_map(ctx.server, &fields)
     }
 }

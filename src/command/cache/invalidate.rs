@@ -1,15 +1,16 @@
 //! The commands by which a writer tells the cache that a row has changed.
 
-use super::{Edit, VERSION, WRITE_KEY};
+use super::edit::{Edit, edit_entry};
+use super::{VERSION, WRITE_KEY};
 use crate::command::Command;
 use crate::command::args::Args;
-use crate::command::change::Event;
-use crate::command::error::{Error, Outcome};
-use crate::command::node::Call;
+use crate::command::context::CommandCtx;
+use crate::command::error::{CommandResult, Error};
 use crate::command::reply::send;
 use crate::command::server::Server;
-use crate::command::spec::{Access, Arg, Spec, TOKEN};
+use crate::command::spec::{Access, Arg, CommandSpec, TOKEN};
 use crate::model::entry::Invalidation;
+use crate::node::record::Event;
 
 const STALE: Arg = Arg::millis(0).option("STALE", "Lets the old value be served as stale for this long, but never longer than it would have lived.");
 const SETTLE: Arg = Arg::millis(0).option(
@@ -21,7 +22,7 @@ const MARK_MS: Arg = Arg::millis(1);
 pub struct Invalidate;
 
 impl Command for Invalidate {
-    const SPEC: Spec = Spec {
+    const SPEC: CommandSpec = CommandSpec {
         name: "cache.invalidate",
         summary: "Drops a key's value and voids its leases. A version floor is kept for 60 s.",
         reply: "1 if there was an entry, else 0.",
@@ -30,7 +31,7 @@ impl Command for Invalidate {
         args: &[WRITE_KEY, STALE, SETTLE, VERSION],
     };
 
-    fn run<S: Server>(call: &mut Call<S>, mut args: Args<S::Text>) -> Outcome {
+    fn run<S: Server>(ctx: &mut CommandCtx<S>, mut args: Args<S::Str>) -> CommandResult {
         let name = args.next(&WRITE_KEY)?;
         let options = args.options()?;
         let how = Invalidation {
@@ -38,19 +39,19 @@ impl Command for Invalidate {
             settle_ms: options.integer(&SETTLE)?.unwrap_or(0),
             version: options.integer(&VERSION)?,
         };
-        let existed = call.edit_entry(name, |entry, now| {
+        let existed = edit_entry(ctx, name, |entry, now| {
             let existed = entry.ends_at() > now;
             entry.invalidate(&how, now);
             (existed, Edit::State(Event::CacheInvalidate))
         })?;
-        send(call.server, existed)
+        send(ctx.server, existed)
     }
 }
 
 pub struct BeginWrite;
 
 impl Command for BeginWrite {
-    const SPEC: Spec = Spec {
+    const SPEC: CommandSpec = CommandSpec {
         name: "cache.beginwrite",
         summary: "Marks a key as being written for up to this long: it has no value, takes none and grants no lease.",
         reply: "The mark's token.",
@@ -59,15 +60,15 @@ impl Command for BeginWrite {
         args: &[WRITE_KEY, MARK_MS],
     };
 
-    fn run<S: Server>(call: &mut Call<S>, mut args: Args<S::Text>) -> Outcome {
+    fn run<S: Server>(ctx: &mut CommandCtx<S>, mut args: Args<S::Str>) -> CommandResult {
         let (name, mark_ms) = (args.next(&WRITE_KEY)?, args.integer(&MARK_MS)?);
-        let token = call.new_token();
-        let marked = call.edit_entry(name, |entry, now| {
+        let token = ctx.new_token()?;
+        let marked = edit_entry(ctx, name, |entry, now| {
             let marked = entry.begin_write(token, mark_ms, now);
             (marked, Edit::state_if(marked, Event::CacheBeginWrite))
         })?;
         send(
-            call.server,
+            ctx.server,
             marked.then_some(token).ok_or(Error::TooManyMarks)?,
         )
     }
@@ -76,7 +77,7 @@ impl Command for BeginWrite {
 pub struct EndWrite;
 
 impl Command for EndWrite {
-    const SPEC: Spec = Spec {
+    const SPEC: CommandSpec = CommandSpec {
         name: "cache.endwrite",
         summary: "Removes a write mark, and invalidates the key whether or not the mark still stood.",
         reply: "1 if the mark still stood, else 0.",
@@ -85,15 +86,15 @@ impl Command for EndWrite {
         args: &[WRITE_KEY, TOKEN, SETTLE],
     };
 
-    fn run<S: Server>(call: &mut Call<S>, mut args: Args<S::Text>) -> Outcome {
+    fn run<S: Server>(ctx: &mut CommandCtx<S>, mut args: Args<S::Str>) -> CommandResult {
         let (name, token) = (args.next(&WRITE_KEY)?, args.integer(&TOKEN)?);
         let settle_ms = args.options()?.integer(&SETTLE)?.unwrap_or(0);
-        let stood = call.edit_entry(name, |entry, now| {
+        let stood = edit_entry(ctx, name, |entry, now| {
             (
                 entry.end_write(token, settle_ms, now),
                 Edit::State(Event::CacheEndWrite),
             )
         })?;
-        send(call.server, stood)
+        send(ctx.server, stood)
     }
 }

@@ -1,20 +1,20 @@
 //! The options that say how long a stored value lives.
 
 use crate::command::args::Options;
-use crate::command::error::Outcome;
-use crate::command::server::Text;
-use crate::command::settings::{JITTER_PERCENT, Setting};
+use crate::command::error::CommandResult;
+use crate::command::server::RedisStr;
 use crate::command::spec::Arg;
 use crate::model::entry::{End, Lifetime};
-use crate::model::time::{LATEST, LONGEST};
+use crate::model::time::{MAX_DURATION_MS, MAX_TIME_MS};
+use crate::node::settings::{JITTER_PERCENT, Setting};
 
-pub const EX: Arg =
-    Arg::integer("s", 1..=LONGEST / 1_000).option("EX", "Stays fresh for this many seconds.");
+pub const EX: Arg = Arg::integer("s", 1..=MAX_DURATION_MS / 1_000)
+    .option("EX", "Stays fresh for this many seconds.");
 pub const PX: Arg = Arg::millis(1).option("PX", "Stays fresh for this many milliseconds.");
-const EXAT: Arg =
-    Arg::integer("unix-s", 1..=LATEST / 1_000).option("EXAT", "Stays fresh until this moment.");
+const EXAT: Arg = Arg::integer("unix-s", 1..=MAX_TIME_MS / 1_000)
+    .option("EXAT", "Stays fresh until this moment.");
 const PXAT: Arg =
-    Arg::integer("unix-ms", 1..=LATEST).option("PXAT", "Stays fresh until this moment.");
+    Arg::integer("unix-ms", 1..=MAX_TIME_MS).option("PXAT", "Stays fresh until this moment.");
 const PERSIST: Arg = Arg::flag("PERSIST", "Stays fresh for ever.");
 pub const END: Arg = Arg::either("lifetime", &[EX, PX, EXAT, PXAT, PERSIST]);
 pub const STALE: Arg = Arg::millis(0).option(
@@ -28,11 +28,11 @@ pub const IDLE: Arg = Arg::millis(1).option(
 );
 
 pub fn parse(
-    options: &Options<impl Text>,
+    options: &Options<impl RedisStr>,
     default: &Setting,
     rng: &mut fastrand::Rng,
-) -> Outcome<Lifetime> {
-    let in_millis = |seconds, millis| -> Outcome<_> {
+) -> CommandResult<Lifetime> {
+    let in_millis = |seconds, millis| -> CommandResult<_> {
         Ok(options
             .integer(seconds)?
             .map(|seconds| seconds * 1_000)

@@ -1,61 +1,67 @@
 //! The commands that put something in an entry.
 
+use super::edit::{Edit, edit_entry};
+use super::lease::report_on_lease;
 use super::lifetime::{self, END, EX, IDLE, JITTER, PX, STALE};
-use super::{Edit, VERSION, WRITE_KEY};
+use super::{VERSION, WRITE_KEY};
 use crate::command::Command;
 use crate::command::args::Args;
-use crate::command::change::Event;
-use crate::command::error::Outcome;
-use crate::command::node::Call;
+use crate::command::context::CommandCtx;
+use crate::command::error::CommandResult;
 use crate::command::reply::send;
 use crate::command::server::Server;
-use crate::command::settings::{ABSENT_MS, LIFETIME_MS};
-use crate::command::spec::{Access, Arg, Spec, TOKEN};
-use crate::model::entry::{Filled, Store};
+use crate::command::spec::{Access, Arg, CommandSpec, TOKEN};
+use crate::model::entry::{FillResult, StoreOptions};
 use crate::model::token::Token;
+use crate::node::record::Event;
+use crate::node::settings::{ABSENT_MS, LIFETIME_MS};
 
 const VALUE: Arg = Arg::bytes("value");
 
-fn parse_store<S: Server>(call: &mut Call<S>, args: Args<S::Text>, found: bool) -> Outcome<Store> {
+fn parse_store<S: Server>(
+    ctx: &mut CommandCtx<S>,
+    args: Args<S::Str>,
+    found: bool,
+) -> CommandResult<StoreOptions> {
     let options = args.options()?;
     let default = if found { &LIFETIME_MS } else { &ABSENT_MS };
-    Ok(Store {
+    Ok(StoreOptions {
         found,
-        lifetime: lifetime::parse(&options, default, &mut call.node.rng)?,
+        lifetime: lifetime::parse(&options, default, &mut ctx.node.rng)?,
         version: options.integer(&VERSION)?,
     })
 }
 
 /// Without a value, the load found no row.
 fn finish_load<S: Server>(
-    call: &mut Call<S>,
-    name: &S::Text,
+    ctx: &mut CommandCtx<S>,
+    name: &S::Str,
     token: Token,
-    value: Option<&S::Text>,
-    options: Args<S::Text>,
-) -> Outcome {
-    let store = parse_store(call, options, value.is_some())?;
-    let filled = call.report_on_lease(name, token, |entry, now| {
+    value: Option<&S::Str>,
+    options: Args<S::Str>,
+) -> CommandResult {
+    let store = parse_store(ctx, options, value.is_some())?;
+    let filled = report_on_lease(ctx, name, token, |entry, now| {
         let filled = entry.fill(token, &store, now);
         let edit = match (filled, value) {
-            (Filled::Stored { .. }, Some(value)) => Edit::Value(Event::CacheFill, value),
-            (Filled::Stored { .. }, None) => Edit::State(Event::CacheAbsent),
-            (Filled::TurnedDown, _) => Edit::State(Event::CacheAbort),
-            (Filled::NoLease, _) => Edit::Nothing,
+            (FillResult::Stored { .. }, Some(value)) => Edit::Value(Event::CacheFill, value),
+            (FillResult::Stored { .. }, None) => Edit::State(Event::CacheAbsent),
+            (FillResult::Refused, _) => Edit::State(Event::CacheAbort),
+            (FillResult::NoLease, _) => Edit::Nothing,
         };
         (filled, edit)
     })?;
     match filled {
-        Filled::Stored { load_ms } => call.node.stats.count_load(load_ms),
-        Filled::TurnedDown | Filled::NoLease => call.node.stats.refused_fills += 1,
+        FillResult::Stored { load_ms } => ctx.node.stats.count_load(load_ms),
+        FillResult::Refused | FillResult::NoLease => ctx.node.stats.refused_fills += 1,
     }
-    send(call.server, matches!(filled, Filled::Stored { .. }))
+    send(ctx.server, matches!(filled, FillResult::Stored { .. }))
 }
 
 pub struct Fill;
 
 impl Command for Fill {
-    const SPEC: Spec = Spec {
+    const SPEC: CommandSpec = CommandSpec {
         name: "cache.fill",
         summary: "Stores the value that a lease holder loaded, and wakes the waiters. The default lifetime is `cacheguard.lifetime-ms`.",
         reply: "1, or 0 if it is refused; the caller may still use its row.",
@@ -64,20 +70,20 @@ impl Command for Fill {
         args: &[WRITE_KEY, TOKEN, VALUE, END, STALE, JITTER, IDLE, VERSION],
     };
 
-    fn run<S: Server>(call: &mut Call<S>, mut args: Args<S::Text>) -> Outcome {
+    fn run<S: Server>(ctx: &mut CommandCtx<S>, mut args: Args<S::Str>) -> CommandResult {
         let (name, token, value) = (
             args.next(&WRITE_KEY)?,
             args.integer(&TOKEN)?,
             args.next(&VALUE)?,
         );
-        finish_load(call, name, token, Some(value), args)
+        finish_load(ctx, name, token, Some(value), args)
     }
 }
 
 pub struct Absent;
 
 impl Command for Absent {
-    const SPEC: Spec = Spec {
+    const SPEC: CommandSpec = CommandSpec {
         name: "cache.absent",
         summary: "Stores that a lease holder found no row, and wakes the waiters. The default lifetime is `cacheguard.absent-ms`.",
         reply: "1, or 0 if it is refused.",
@@ -91,16 +97,16 @@ impl Command for Absent {
         ],
     };
 
-    fn run<S: Server>(call: &mut Call<S>, mut args: Args<S::Text>) -> Outcome {
+    fn run<S: Server>(ctx: &mut CommandCtx<S>, mut args: Args<S::Str>) -> CommandResult {
         let (name, token) = (args.next(&WRITE_KEY)?, args.integer(&TOKEN)?);
-        finish_load(call, name, token, None, args)
+        finish_load(ctx, name, token, None, args)
     }
 }
 
 pub struct Set;
 
 impl Command for Set {
-    const SPEC: Spec = Spec {
+    const SPEC: CommandSpec = CommandSpec {
         name: "cache.set",
         summary: "Stores a value without a lease, and voids all leases. The default lifetime is `cacheguard.lifetime-ms`.",
         reply: "1, or 0 under a write mark or a higher version floor.",
@@ -109,10 +115,10 @@ impl Command for Set {
         args: &[WRITE_KEY, VALUE, END, STALE, JITTER, IDLE, VERSION],
     };
 
-    fn run<S: Server>(call: &mut Call<S>, mut args: Args<S::Text>) -> Outcome {
+    fn run<S: Server>(ctx: &mut CommandCtx<S>, mut args: Args<S::Str>) -> CommandResult {
         let (name, value) = (args.next(&WRITE_KEY)?, args.next(&VALUE)?);
-        let store = parse_store(call, args, true)?;
-        let stored = call.edit_entry(name, |entry, now| {
+        let store = parse_store(ctx, args, true)?;
+        let stored = edit_entry(ctx, name, |entry, now| {
             let stored = entry.set(&store, now);
             (
                 stored,
@@ -123,6 +129,6 @@ impl Command for Set {
                 },
             )
         })?;
-        send(call.server, stored)
+        send(ctx.server, stored)
     }
 }

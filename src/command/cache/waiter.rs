@@ -1,70 +1,68 @@
-//! A parked reader, and its turns at the key.
+//! Serves a blocked reader.
 
 use std::rc::Rc;
 
-use super::reader::{Asker, Reader};
-use crate::command::node::Call;
-use crate::command::reply::{Answer, Read, Status};
+use super::attempt::{Origin, attempt, count_busy};
+use crate::command::blocking::ServeResult;
+use crate::command::context::CommandCtx;
+use crate::command::guard::check_guard;
+use crate::command::reply::{DeferredReply, Read};
 use crate::command::server::{Key, Server};
-use crate::command::waiting::Turn;
-use crate::model::bonds::Grant;
-use crate::model::guard::Verdict;
-use crate::model::place::{ClientId, Name};
+use crate::model::guard::GuardResult;
 use crate::model::time::NEVER;
 use crate::model::token::Token;
+use crate::node::db_key::ClientId;
+use crate::node::grants::Grant;
+use crate::node::requests::BlockedRead;
+use crate::node::stats::Status;
 
-pub struct WaitingReader {
-    pub reader: Reader,
-    /// The filter and the item. The filter is in the key's slot, so any waker may open it.
-    pub guard: Option<(Name, Name)>,
+/// Tries the read again. `shared_value` is the one copy of the value for all who are served together.
+pub fn serve_waiter<S: Server>(
+    ctx: &mut CommandCtx<S>,
+    name: &S::Str,
+    client: ClientId,
+    blocked: &BlockedRead,
+    shared_value: &mut Option<Rc<[u8]>>,
+) -> ServeResult {
+    let mut reply = None;
+    let keep = |read: &Read<&[u8]>| {
+        reply = Some(Read {
+            status: read.status,
+            value: read
+                .value
+                .map(|bytes| shared_value.get_or_insert_with(|| bytes.into()).clone()),
+            number: read.number,
+        });
+    };
+    if ctx.server.write(name).exists() {
+        let guard = blocked
+            .guard
+            .as_ref()
+            .map_or(GuardResult::Pass, |(filter, item)| {
+                check_guard(ctx, &ctx.server.string(filter), item).unwrap_or(GuardResult::Unguarded)
+            });
+        let origin = Origin::Waiter(client);
+        if let Ok(Some(until)) = attempt(ctx, name, &blocked.request, guard, origin, keep) {
+            return ServeResult::Waits { until };
+        }
+    }
+    let Some(read) = reply else {
+        return ServeResult::Served(ask_again(ctx), None);
+    };
+    let grant = matches!(read.status, Status::Load | Status::Refresh).then(|| Grant {
+        db_key: ctx.db_key(name),
+        token: read.number as Token,
+        owner: None,
+    });
+    ServeResult::Served(DeferredReply::Read(read), grant)
 }
 
-impl WaitingReader {
-    /// `value` is the copy that the waiters woken together share.
-    pub fn take_turn<S: Server>(
-        &self,
-        call: &mut Call<S>,
-        name: &S::Text,
-        client: ClientId,
-        value: &mut Option<Rc<[u8]>>,
-    ) -> Turn {
-        let mut answer = None;
-        let keep = |read: &Read<&[u8]>| {
-            answer = Some(Read {
-                status: read.status,
-                value: read
-                    .value
-                    .map(|bytes| value.get_or_insert_with(|| bytes.into()).clone()),
-                number: read.number,
-            });
-        };
-        if call.server.write(name).exists() {
-            let verdict = self.check_guard(call);
-            let asker = Asker::Waiter(client);
-            if let Ok(Some(until)) = self.reader.attempt(call, name, verdict, asker, keep) {
-                return Turn::Waits { until };
-            }
-        }
-        let Some(read) = answer else {
-            // The key vanished or changed type, and the reader is to ask again at once.
-            return Turn::Served(Answer::Read(call.count_busy(call.now())), None);
-        };
-        let grant = matches!(read.status, Status::Load | Status::Refresh).then(|| Grant {
-            place: call.place(name),
-            token: read.number as Token,
-            owner: None,
-        });
-        Turn::Served(Answer::Read(read), grant)
-    }
+/// For a reader whose key has vanished or changed type: `busy`, with the shortest wait.
+pub fn ask_again<S: Server>(ctx: &mut CommandCtx<S>) -> DeferredReply {
+    DeferredReply::Read(count_busy(ctx, ctx.now()))
+}
 
-    fn check_guard<S: Server>(&self, call: &Call<S>) -> Verdict {
-        self.guard.as_ref().map_or(Verdict::Pass, |(filter, item)| {
-            let verdict = call.check_guard(&call.server.text(filter), item);
-            verdict.unwrap_or(Verdict::Unguarded)
-        })
-    }
-
-    pub fn give_up<S: Server>(call: &mut Call<S>) -> Answer {
-        Answer::Read(call.count_busy(NEVER))
-    }
+/// For a reader whose `WAIT` has run out.
+pub fn timeout_reply<S: Server>(ctx: &mut CommandCtx<S>) -> DeferredReply {
+    DeferredReply::Read(count_busy(ctx, NEVER))
 }

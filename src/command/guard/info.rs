@@ -3,18 +3,18 @@
 use super::READ_FILTER;
 use crate::command::Command;
 use crate::command::args::Args;
-use crate::command::error::Outcome;
-use crate::command::node::Call;
+use crate::command::context::CommandCtx;
+use crate::command::error::CommandResult;
 use crate::command::reply::{Reply, send, send_map};
 use crate::command::server::{Key, Server};
-use crate::command::spec::{Access, Spec};
+use crate::command::spec::{Access, CommandSpec};
 use crate::model::filter::Layout;
 use crate::model::guard::{Guard, State};
 
 pub struct Info;
 
 impl Command for Info {
-    const SPEC: Spec = Spec {
+    const SPEC: CommandSpec = CommandSpec {
         name: "guard.info",
         summary: "Tells whether a guard is blocking and why not, how full it is, and whether a rebuild is due.",
         reply: "A map of `kind`, `layout`, `state`, `blocking`, `reason`, `keep`, `items`, `capacity`, `bytes`, \
@@ -25,10 +25,10 @@ impl Command for Info {
         args: &[READ_FILTER],
     };
 
-    fn run<S: Server>(call: &mut Call<S>, mut args: Args<S::Text>) -> Outcome {
-        let mut key = call.server.read(args.next(&READ_FILTER)?);
+    fn run<S: Server>(ctx: &mut CommandCtx<S>, mut args: Args<S::Str>) -> CommandResult {
+        let mut key = ctx.server.read(args.next(&READ_FILTER)?);
         let Some(guard) = key.get::<Guard>()? else {
-            return send(call.server, Reply::Nil);
+            return send(ctx.server, Reply::Nil);
         };
         let (filter, state) = (&guard.filter, guard.state());
         let (kind, layout) = match filter.plan().layout {
@@ -36,7 +36,7 @@ impl Command for Info {
             Layout::Compact => ("bloom", "compact"),
             Layout::Cuckoo => ("cuckoo", "packed"),
         };
-        let blocking = state.blocks(call.node.is_primary);
+        let blocking = state.blocks(ctx.node.is_primary());
         let rebuild_items = guard.rebuild.as_ref().map(|rebuild| rebuild.filter.items());
         let fields = [
             ("kind", kind.into()),
@@ -70,7 +70,7 @@ impl Command for Info {
             ("rebuilding", rebuild_items.is_some().into()),
             ("rebuild-items", rebuild_items.into()),
         ];
-        send_map(call.server, &fields)
+        send_map(ctx.server, &fields)
     }
 }
 

@@ -2,26 +2,26 @@
 
 use std::fmt::Display;
 
-use super::{DEFAULT_PLAN, ITEM, WRITE_FILTER};
+use super::{DEFAULT_PLAN, ITEM, WRITE_FILTER, change_guard, create_guard};
 use crate::command::Command;
 use crate::command::args::Args;
-use crate::command::change::Event;
-use crate::command::error::{Error, Outcome, Quoted, Shortage};
+use crate::command::context::CommandCtx;
+use crate::command::error::{CommandResult, Error, MemoryRefusal, Quoted};
 use crate::command::memory::FilterMemory;
-use crate::command::node::Call;
 use crate::command::reply::send;
-use crate::command::server::{Key, Server, Text};
-use crate::command::spec::{Access, Arg, Spec, TOKEN};
+use crate::command::server::{Key, RedisStr, Server};
+use crate::command::spec::{Access, Arg, CommandSpec, TOKEN};
 use crate::model::filter::{Added, Filter};
 use crate::model::guard::{Guard, GuardChange, State};
 use crate::model::lines;
+use crate::node::record::Event;
 
 const LINES: Arg = Arg::bytes("lines");
 
 pub struct Add;
 
 impl Command for Add {
-    const SPEC: Spec = Spec {
+    const SPEC: CommandSpec = CommandSpec {
         name: "guard.add",
         summary: "Adds items to a filter and to its rebuild. A missing filter is created, not armed.",
         reply: "How many items looked new. `OOM` if the filter can't grow, which disarms it.",
@@ -30,15 +30,15 @@ impl Command for Add {
         args: &[WRITE_FILTER, ITEM.repeated()],
     };
 
-    fn run<S: Server>(call: &mut Call<S>, mut args: Args<S::Text>) -> Outcome {
-        let server = call.server;
+    fn run<S: Server>(ctx: &mut CommandCtx<S>, mut args: Args<S::Str>) -> CommandResult {
+        let server = ctx.server;
         let name_and_items = args.rest();
         let name = args.next(&WRITE_FILTER)?;
         let items = || args.rest().iter().map(|item| item.bytes());
         let mut key = server.write(name);
         if !key.exists() {
             drop(key);
-            call.create_guard(name, DEFAULT_PLAN)?;
+            create_guard(ctx, name, DEFAULT_PLAN)?;
             key = server.write(name);
         }
         let guard = key.get::<Guard>()?.ok_or(Error::NoFilter)?;
@@ -46,11 +46,11 @@ impl Command for Add {
 
         let added = guard.filter.add(items(), &mut memory);
         if added.refused {
-            disarm_for_refusal(call, key, name, memory.shortage)?;
+            disarm_for_refusal(ctx, key, name, memory.refusal)?;
             if added.changed {
                 server.replicate_command(Self::SPEC.name, &name_and_items[..=added.taken as usize]);
             }
-            return Err(Error::AddRefused(memory.shortage));
+            return Err(Error::AddRefused(memory.refusal));
         }
         let rebuilt = guard
             .rebuild
@@ -58,35 +58,36 @@ impl Command for Add {
             .map(|rebuild| rebuild.filter.add(items(), &mut memory));
         let rebuilt = rebuilt.unwrap_or_default();
         if rebuilt.refused {
-            void_for_refusal(call, key, name, memory.shortage)?;
+            void_for_refusal(ctx, key, name, memory.refusal)?;
         } else {
             drop(key);
         }
         if added.changed || rebuilt.changed {
             server.replicate_verbatim();
-            server.announce(name, Event::GuardAdd);
+            server.notify(name, Event::GuardAdd);
         }
         send(server, added.new)
     }
 }
 
 fn disarm_for_refusal<S: Server>(
-    call: &mut Call<S>,
+    ctx: &mut CommandCtx<S>,
     mut key: S::Key<'_>,
-    name: &S::Text,
-    why: Shortage,
-) -> Outcome {
+    name: &S::Str,
+    why: MemoryRefusal,
+) -> CommandResult {
     if key
         .get::<Guard>()?
         .is_some_and(|guard| guard.state().is_armed())
     {
-        call.node.stats.disarms += 1;
+        ctx.node.stats.disarms += 1;
         let filter = Quoted::from(name.bytes());
-        call.server.warn(&format!(
+        ctx.server.warn(&format!(
             "guard {filter} is disarmed, as it refused an item: {why}"
         ));
     }
-    call.change_guard(
+    change_guard(
+        ctx,
         key,
         name,
         GuardChange::Become(State::RefusedAnAdd),
@@ -95,22 +96,22 @@ fn disarm_for_refusal<S: Server>(
 }
 
 fn void_for_refusal<S: Server>(
-    call: &Call<S>,
+    ctx: &CommandCtx<S>,
     key: S::Key<'_>,
-    name: &S::Text,
+    name: &S::Str,
     why: impl Display,
-) -> Outcome {
+) -> CommandResult {
     let filter = Quoted::from(name.bytes());
-    call.server.warn(&format!(
+    ctx.server.warn(&format!(
         "the rebuild of guard {filter} is void, as it refused an item: {why}"
     ));
-    call.change_guard(key, name, GuardChange::VoidRebuild, Event::GuardCancel)
+    change_guard(ctx, key, name, GuardChange::VoidRebuild, Event::GuardCancel)
 }
 
 pub struct Del;
 
 impl Command for Del {
-    const SPEC: Spec = Spec {
+    const SPEC: CommandSpec = CommandSpec {
         name: "guard.del",
         summary: "Undoes one add of each item in a cuckoo filter. Delete only what was added, and never retry.",
         reply: "How many items were removed.",
@@ -119,10 +120,10 @@ impl Command for Del {
         args: &[WRITE_FILTER, ITEM.repeated()],
     };
 
-    fn run<S: Server>(call: &mut Call<S>, mut args: Args<S::Text>) -> Outcome {
+    fn run<S: Server>(ctx: &mut CommandCtx<S>, mut args: Args<S::Str>) -> CommandResult {
         let name = args.next(&WRITE_FILTER)?;
         let items = args.rest().iter().map(|item| item.bytes());
-        let removed = match call.server.write(name).get::<Guard>()? {
+        let removed = match ctx.server.write(name).get::<Guard>()? {
             Some(guard) => guard
                 .filter
                 .remove::<FilterMemory<S>>(items)
@@ -130,17 +131,17 @@ impl Command for Del {
             None => 0,
         };
         if removed > 0 {
-            call.server.replicate_verbatim();
-            call.server.announce(name, Event::GuardDel);
+            ctx.server.replicate_verbatim();
+            ctx.server.notify(name, Event::GuardDel);
         }
-        send(call.server, removed)
+        send(ctx.server, removed)
     }
 }
 
 pub struct Load;
 
 impl Command for Load {
-    const SPEC: Spec = Spec {
+    const SPEC: CommandSpec = CommandSpec {
         name: "guard.load",
         summary: "Adds one item a line to a rebuild. Takes LF or CRLF, and skips byte-order marks and empty lines.",
         reply: "How many items were read. `NOREBUILD` if the token is void; `OOM` if the filter can't grow and `ERR` for UTF-16 or a lone CR, both of which void it.",
@@ -149,8 +150,8 @@ impl Command for Load {
         args: &[WRITE_FILTER, TOKEN, LINES],
     };
 
-    fn run<S: Server>(call: &mut Call<S>, mut args: Args<S::Text>) -> Outcome {
-        let server = call.server;
+    fn run<S: Server>(ctx: &mut CommandCtx<S>, mut args: Args<S::Str>) -> CommandResult {
+        let server = ctx.server;
         let (name, token) = (args.next(&WRITE_FILTER)?, args.integer(&TOKEN)?);
         let text = args.bytes(&LINES)?;
         let mut key = server.write(name);
@@ -160,22 +161,22 @@ impl Command for Load {
         let added = match load(server, rebuilding.ok_or(Error::NoRebuild)?, text) {
             Ok(added) => added,
             // A script that overlooks the error must not arm a filter that lacks these items.
-            Err(error) => return void_for_refusal(call, key, name, &error).and(Err(error)),
+            Err(error) => return void_for_refusal(ctx, key, name, &error).and(Err(error)),
         };
         drop(key);
         if added.changed {
             server.replicate_verbatim();
-            server.announce(name, Event::GuardLoad);
+            server.notify(name, Event::GuardLoad);
         }
         send(server, added.taken)
     }
 }
 
-fn load(server: &impl Server, filter: &mut Filter, text: &[u8]) -> Outcome<Added> {
+fn load(server: &impl Server, filter: &mut Filter, text: &[u8]) -> CommandResult<Added> {
     let mut memory = FilterMemory::new(server);
     let added = filter.add(lines::items(text)?, &mut memory);
     if added.refused {
-        return Err(Error::LoadRefused(memory.shortage));
+        return Err(Error::LoadRefused(memory.refusal));
     }
     Ok(added)
 }

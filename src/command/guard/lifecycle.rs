@@ -1,16 +1,16 @@
 //! Creating, arming and rebuilding a guard.
 
-use super::{DEFAULT_PLAN, WRITE_FILTER};
+use super::{DEFAULT_PLAN, WRITE_FILTER, change_guard, create_guard, new_filter};
 use crate::command::Command;
 use crate::command::args::{Args, Options};
-use crate::command::change::Event;
-use crate::command::error::{Error, Outcome};
-use crate::command::node::Call;
+use crate::command::context::CommandCtx;
+use crate::command::error::{CommandResult, Error};
 use crate::command::reply::{Reply, send};
-use crate::command::server::{Key, Server, Text};
-use crate::command::spec::{Access, Arg, Spec, TOKEN};
+use crate::command::server::{Key, RedisStr, Server};
+use crate::command::spec::{Access, Arg, CommandSpec, TOKEN};
 use crate::model::filter::{self, Layout, Plan};
 use crate::model::guard::{self, Guard, GuardChange, State};
+use crate::node::record::Event;
 
 const BLOOM: Arg = Arg::flag("BLOOM", "The default kind. It can't delete.");
 const CUCKOO: Arg = Arg::flag("CUCKOO", "A kind that counts adds, and can delete.");
@@ -42,14 +42,14 @@ const KEEP: Arg = Arg::flag(
 const DEFAULT_CUCKOO_ERROR: f64 = 0.0001;
 
 /// The parts of a plan that the caller gave.
-struct Choices {
+struct PlanOptions {
     layout: Option<Layout>,
     capacity: Option<u64>,
     error: Option<f64>,
 }
 
-impl Choices {
-    fn parse(options: &Options<impl Text>) -> Outcome<Self> {
+impl PlanOptions {
+    fn parse(options: &Options<impl RedisStr>) -> CommandResult<Self> {
         let layout = match (options.has(&CUCKOO), options.has(&COMPACT)) {
             (true, true) => return Err(Error::Conflict(CUCKOO.word, COMPACT.word)),
             (true, false) => Some(Layout::Cuckoo),
@@ -105,7 +105,7 @@ impl Choices {
 pub struct Create;
 
 impl Command for Create {
-    const SPEC: Spec = Spec {
+    const SPEC: CommandSpec = CommandSpec {
         name: "guard.create",
         summary: "Creates an empty filter, not armed.",
         reply: "1, or 0 if it exists.",
@@ -114,21 +114,21 @@ impl Command for Create {
         args: PLAN_ARGS,
     };
 
-    fn run<S: Server>(call: &mut Call<S>, mut args: Args<S::Text>) -> Outcome {
+    fn run<S: Server>(ctx: &mut CommandCtx<S>, mut args: Args<S::Str>) -> CommandResult {
         let name = args.next(&WRITE_FILTER)?;
-        let plan = Choices::parse(&args.options()?)?.for_new_filter();
-        let is_new = call.server.write(name).get::<Guard>()?.is_none();
+        let plan = PlanOptions::parse(&args.options()?)?.for_new_filter();
+        let is_new = ctx.server.write(name).get::<Guard>()?.is_none();
         if is_new {
-            call.create_guard(name, plan)?;
+            create_guard(ctx, name, plan)?;
         }
-        send(call.server, is_new)
+        send(ctx.server, is_new)
     }
 }
 
 pub struct Rebuild;
 
 impl Command for Rebuild {
-    const SPEC: Spec = Spec {
+    const SPEC: CommandSpec = CommandSpec {
         name: "guard.rebuild",
         summary: "Starts a second generation beside the one that answers, voiding any earlier rebuild. \
                   Options left out are inherited, and capacity is at least the present item count.",
@@ -138,32 +138,37 @@ impl Command for Rebuild {
         args: PLAN_ARGS,
     };
 
-    fn run<S: Server>(call: &mut Call<S>, mut args: Args<S::Text>) -> Outcome {
+    fn run<S: Server>(ctx: &mut CommandCtx<S>, mut args: Args<S::Str>) -> CommandResult {
         let name = args.next(&WRITE_FILTER)?;
-        let choices = Choices::parse(&args.options()?)?;
-        let inherited = call
+        let choices = PlanOptions::parse(&args.options()?)?;
+        let inherited = ctx
             .server
             .write(name)
             .get::<Guard>()?
             .map(|guard| choices.for_rebuild_of(guard));
         let plan = inherited.unwrap_or_else(|| choices.for_new_filter());
-        let filter = call.new_filter(plan)?;
+        let (token, filter) = (ctx.new_token()?, new_filter(ctx, plan)?);
         if inherited.is_none() {
             // This generation only stands in until the swap.
             let capacity = plan.capacity.min(DEFAULT_PLAN.capacity);
-            call.create_guard(name, Plan { capacity, ..plan })?;
+            create_guard(ctx, name, Plan { capacity, ..plan })?;
         }
-        let token = call.new_token();
         let start = GuardChange::StartRebuild(Box::new(guard::Rebuild { token, filter }));
-        call.change_guard(call.server.write(name), name, start, Event::GuardRebuild)?;
-        send(call.server, token)
+        change_guard(
+            ctx,
+            ctx.server.write(name),
+            name,
+            start,
+            Event::GuardRebuild,
+        )?;
+        send(ctx.server, token)
     }
 }
 
 pub struct Cancel;
 
 impl Command for Cancel {
-    const SPEC: Spec = Spec {
+    const SPEC: CommandSpec = CommandSpec {
         name: "guard.cancel",
         summary: "Drops a rebuild.",
         reply: "1, or 0 if the token is void.",
@@ -172,24 +177,24 @@ impl Command for Cancel {
         args: &[WRITE_FILTER, TOKEN],
     };
 
-    fn run<S: Server>(call: &mut Call<S>, mut args: Args<S::Text>) -> Outcome {
+    fn run<S: Server>(ctx: &mut CommandCtx<S>, mut args: Args<S::Str>) -> CommandResult {
         let (name, token) = (args.next(&WRITE_FILTER)?, args.integer(&TOKEN)?);
-        let mut key = call.server.write(name);
+        let mut key = ctx.server.write(name);
         let found = key
             .get::<Guard>()?
             .and_then(|guard| guard.rebuilding(token))
             .is_some();
         if found {
-            call.change_guard(key, name, GuardChange::VoidRebuild, Event::GuardCancel)?;
+            change_guard(ctx, key, name, GuardChange::VoidRebuild, Event::GuardCancel)?;
         }
-        send(call.server, found)
+        send(ctx.server, found)
     }
 }
 
 pub struct Arm;
 
 impl Command for Arm {
-    const SPEC: Spec = Spec {
+    const SPEC: CommandSpec = CommandSpec {
         name: "guard.arm",
         summary: "States that a filter holds every existing row, so that it may block.",
         reply: "Its item count. `NOFILTER` if it is missing; `NOREBUILD` if the token is void.",
@@ -198,7 +203,7 @@ impl Command for Arm {
         args: &[WRITE_FILTER, SWAP_IN, MINITEMS, KEEP],
     };
 
-    fn run<S: Server>(call: &mut Call<S>, mut args: Args<S::Text>) -> Outcome {
+    fn run<S: Server>(ctx: &mut CommandCtx<S>, mut args: Args<S::Str>) -> CommandResult {
         let name = args.next(&WRITE_FILTER)?;
         let options = args.options()?;
         let (token, min) = (
@@ -210,7 +215,7 @@ impl Command for Arm {
         } else {
             State::Armed
         };
-        let mut key = call.server.write(name);
+        let mut key = ctx.server.write(name);
         let guard = key.get::<Guard>()?;
         let (items, change) = if let Some(token) = token {
             let rebuilt = guard
@@ -228,16 +233,16 @@ impl Command for Arm {
             return Err(Error::TooFewItems { items, min });
         }
         if let Some(change) = change {
-            call.change_guard(key, name, change, Event::GuardArm)?;
+            change_guard(ctx, key, name, change, Event::GuardArm)?;
         }
-        send(call.server, items)
+        send(ctx.server, items)
     }
 }
 
 pub struct Disarm;
 
 impl Command for Disarm {
-    const SPEC: Spec = Spec {
+    const SPEC: CommandSpec = CommandSpec {
         name: "guard.disarm",
         summary: "Makes a guard let every lookup through.",
         reply: "OK.",
@@ -246,21 +251,22 @@ impl Command for Disarm {
         args: &[WRITE_FILTER],
     };
 
-    fn run<S: Server>(call: &mut Call<S>, mut args: Args<S::Text>) -> Outcome {
+    fn run<S: Server>(ctx: &mut CommandCtx<S>, mut args: Args<S::Str>) -> CommandResult {
         let name = args.next(&WRITE_FILTER)?;
-        let mut key = call.server.write(name);
+        let mut key = ctx.server.write(name);
         if key
             .get::<Guard>()?
             .is_some_and(|guard| guard.state().is_armed())
         {
-            call.node.stats.disarms += 1;
-            call.change_guard(
+            ctx.node.stats.disarms += 1;
+            change_guard(
+                ctx,
                 key,
                 name,
                 GuardChange::Become(State::Disarmed),
                 Event::GuardDisarm,
             )?;
         }
-        send(call.server, Reply::Ok)
+        send(ctx.server, Reply::Ok)
     }
 }

@@ -1,22 +1,24 @@
 //! The read-only questions to a filter.
 
-use super::{ITEM, READ_FILTER};
+use super::{ITEM, READ_FILTER, check_guard};
 use crate::command::Command;
 use crate::command::args::Args;
-use crate::command::error::Outcome;
+use crate::command::cache::read_without_lease;
+use crate::command::context::CommandCtx;
+use crate::command::error::CommandResult;
 use crate::command::memory::FilterMemory;
-use crate::command::node::Call;
-use crate::command::reply::{Status, send};
-use crate::command::server::{Key, Server, Text};
-use crate::command::spec::{Access, Arg, KeyUse, Spec};
-use crate::model::guard::{Guard, Verdict};
+use crate::command::reply::send;
+use crate::command::server::{Key, RedisStr, Server};
+use crate::command::spec::{Access, Arg, CommandSpec, KeyAccess};
+use crate::model::guard::{Guard, GuardResult};
+use crate::node::stats::Status;
 
-const KEY: Arg = Arg::key("key", KeyUse::Read);
+const KEY: Arg = Arg::key("key", KeyAccess::Read);
 
 pub struct Exists;
 
 impl Command for Exists {
-    const SPEC: Spec = Spec {
+    const SPEC: CommandSpec = CommandSpec {
         name: "guard.exists",
         summary: "Tests whether a filter may hold an item, armed or not.",
         reply: "1 if it may, 0 if it doesn't or the filter is missing. To gate a lookup, use `GUARD.CHECK`.",
@@ -25,21 +27,21 @@ impl Command for Exists {
         args: &[READ_FILTER, ITEM],
     };
 
-    fn run<S: Server>(call: &mut Call<S>, mut args: Args<S::Text>) -> Outcome {
-        let mut key = call.server.read(args.next(&READ_FILTER)?);
+    fn run<S: Server>(ctx: &mut CommandCtx<S>, mut args: Args<S::Str>) -> CommandResult {
+        let mut key = ctx.server.read(args.next(&READ_FILTER)?);
         let item = args.bytes(&ITEM)?;
         let guard = key.get::<Guard>()?;
         let found = guard.is_some_and(|guard| guard.filter.contains(item));
         // Closing the key first gives the processor work while it waits for the filter's memory.
         drop(key);
-        send(call.server, found)
+        send(ctx.server, found)
     }
 }
 
 pub struct MExists;
 
 impl Command for MExists {
-    const SPEC: Spec = Spec {
+    const SPEC: CommandSpec = CommandSpec {
         name: "guard.mexists",
         summary: "Tests whether a filter may hold each of several items, armed or not.",
         reply: "An array of 1 or 0.",
@@ -48,8 +50,8 @@ impl Command for MExists {
         args: &[READ_FILTER, ITEM.repeated()],
     };
 
-    fn run<S: Server>(call: &mut Call<S>, mut args: Args<S::Text>) -> Outcome {
-        let server = call.server;
+    fn run<S: Server>(ctx: &mut CommandCtx<S>, mut args: Args<S::Str>) -> CommandResult {
+        let server = ctx.server;
         let mut key = server.read(args.next(&READ_FILTER)?);
         let guard = key.get::<Guard>()?;
         let items = args.rest().iter().map(|item| item.bytes());
@@ -65,7 +67,7 @@ impl Command for MExists {
 pub struct Check;
 
 impl Command for Check {
-    const SPEC: Spec = Spec {
+    const SPEC: CommandSpec = CommandSpec {
         name: "guard.check",
         summary: "Asks a guard whether a lookup may go to the database.",
         reply: "`pass`, `blocked`, or `unguarded` if the filter is missing or not blocking.",
@@ -74,20 +76,20 @@ impl Command for Check {
         args: &[READ_FILTER, ITEM],
     };
 
-    fn run<S: Server>(call: &mut Call<S>, mut args: Args<S::Text>) -> Outcome {
-        let verdict = match call.check_guard(args.next(&READ_FILTER)?, args.bytes(&ITEM)?)? {
-            Verdict::Pass => "pass",
-            Verdict::Blocked => "blocked",
-            Verdict::Unguarded => "unguarded",
+    fn run<S: Server>(ctx: &mut CommandCtx<S>, mut args: Args<S::Str>) -> CommandResult {
+        let guard_result = match check_guard(ctx, args.next(&READ_FILTER)?, args.bytes(&ITEM)?)? {
+            GuardResult::Pass => "pass",
+            GuardResult::Blocked => "blocked",
+            GuardResult::Unguarded => "unguarded",
         };
-        send(call.server, verdict)
+        send(ctx.server, guard_result)
     }
 }
 
 pub struct Get;
 
 impl Command for Get {
-    const SPEC: Spec = Spec {
+    const SPEC: CommandSpec = CommandSpec {
         name: "guard.get",
         summary: "Reads a cache key, and on a miss asks a guard whether the row can exist.",
         reply: "A read: `hit`, `stale`, `absent`, `busy`, `blocked`, `miss` or `unguarded`.",
@@ -96,13 +98,13 @@ impl Command for Get {
         args: &[READ_FILTER, KEY, ITEM],
     };
 
-    fn run<S: Server>(call: &mut Call<S>, mut args: Args<S::Text>) -> Outcome {
+    fn run<S: Server>(ctx: &mut CommandCtx<S>, mut args: Args<S::Str>) -> CommandResult {
         let (filter, name) = (args.next(&READ_FILTER)?, args.next(&KEY)?);
-        let on_miss = match call.check_guard(filter, args.bytes(&ITEM)?)? {
-            Verdict::Pass => Status::Miss,
-            Verdict::Blocked => Status::Blocked,
-            Verdict::Unguarded => Status::Unguarded,
+        let on_miss = match check_guard(ctx, filter, args.bytes(&ITEM)?)? {
+            GuardResult::Pass => Status::Miss,
+            GuardResult::Blocked => Status::Blocked,
+            GuardResult::Unguarded => Status::Unguarded,
         };
-        call.read_without_lease(name, false, on_miss)
+        read_without_lease(ctx, name, false, on_miss)
     }
 }

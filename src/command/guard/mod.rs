@@ -9,18 +9,18 @@ mod lifecycle;
 mod lookup;
 
 use super::Visitor;
-use super::change::{Change, Event, Op};
-use super::error::{Error, Outcome};
+use super::context::CommandCtx;
+use super::error::{CommandResult, Error};
 use super::memory::FilterMemory;
-use super::node::Call;
-use super::server::{Key, Server, Text};
-use super::spec::{Arg, KeyUse};
+use super::server::{Key, RedisStr, Server};
+use super::spec::{Arg, KeyAccess};
 use crate::model::filter::{Filter, Layout, Plan};
-use crate::model::guard::{Guard, GuardChange, Verdict};
+use crate::model::guard::{Guard, GuardChange, GuardResult};
 use crate::model::time::NEVER;
+use crate::node::record::{Event, Op, Record};
 
-pub const READ_FILTER: Arg = Arg::key("filter", KeyUse::Read);
-const WRITE_FILTER: Arg = Arg::key("filter", KeyUse::Write);
+pub const READ_FILTER: Arg = Arg::key("filter", KeyAccess::Read);
+const WRITE_FILTER: Arg = Arg::key("filter", KeyAccess::Write);
 pub const ITEM: Arg = Arg::bytes("item");
 
 const DEFAULT_PLAN: Plan = Plan {
@@ -45,70 +45,80 @@ pub fn visit_all(visitor: &mut impl Visitor) {
     visitor.visit::<info::Info>();
 }
 
-impl<S: Server> Call<'_, S> {
-    /// Opening the filter also keeps it warm for LRU and LFU.
-    pub(super) fn check_guard(&self, filter: &S::Text, item: &[u8]) -> Outcome<Verdict> {
-        let mut key = self.server.read(filter);
-        let guard = key.get::<Guard>()?;
-        Ok(guard.map_or(Verdict::Unguarded, |guard| {
-            guard.check(item, self.node.is_primary)
-        }))
-    }
+/// Asks a guard about one item.
+pub fn check_guard<S: Server>(
+    ctx: &CommandCtx<S>,
+    filter: &S::Str,
+    item: &[u8],
+) -> CommandResult<GuardResult> {
+    let mut key = ctx.server.read(filter);
+    let guard = key.get::<Guard>()?;
+    Ok(guard.map_or(GuardResult::Unguarded, |guard| {
+        guard.check(item, ctx.node.is_primary())
+    }))
+}
 
-    pub(super) fn check_guard_each(
-        &self,
-        filter: &S::Text,
-        items: &[&S::Text],
-    ) -> Outcome<Vec<Verdict>> {
-        let mut key = self.server.read(filter);
-        let Some(guard) = key
-            .get::<Guard>()?
-            .filter(|guard| guard.state().blocks(self.node.is_primary))
-        else {
-            return Ok(vec![Verdict::Unguarded; items.len()]);
-        };
-        let mut verdicts = Vec::with_capacity(items.len());
-        guard.filter.contains_each::<FilterMemory<S>>(
-            items.iter().map(|item| item.bytes()),
-            |found| {
-                verdicts.push(if found {
-                    Verdict::Pass
-                } else {
-                    Verdict::Blocked
-                });
-            },
-        );
-        Ok(verdicts)
-    }
+pub fn check_guard_each<S: Server>(
+    ctx: &CommandCtx<S>,
+    filter: &S::Str,
+    items: &[&S::Str],
+) -> CommandResult<Vec<GuardResult>> {
+    let mut key = ctx.server.read(filter);
+    let Some(guard) = key
+        .get::<Guard>()?
+        .filter(|guard| guard.state().blocks(ctx.node.is_primary()))
+    else {
+        return Ok(vec![GuardResult::Unguarded; items.len()]);
+    };
+    let mut results = Vec::with_capacity(items.len());
+    guard
+        .filter
+        .contains_each::<FilterMemory<S>>(items.iter().map(|item| item.bytes()), |found| {
+            results.push(if found {
+                GuardResult::Pass
+            } else {
+                GuardResult::Blocked
+            });
+        });
+    Ok(results)
+}
 
-    fn new_filter(&self, plan: Plan) -> Outcome<Filter> {
-        let mut memory = FilterMemory::new(self.server);
-        Filter::new(plan, self.server.entropy(), &mut memory)
-            .map_err(|_| Error::FilterRefused(memory.shortage))
-    }
+fn new_filter<S: Server>(ctx: &CommandCtx<S>, plan: Plan) -> CommandResult<Filter> {
+    let mut memory = FilterMemory::new(ctx.server);
+    Filter::new(plan, ctx.server.random_bytes(), &mut memory)
+        .map_err(|_| Error::FilterRefused(memory.refusal))
+}
 
-    fn create_guard(&self, name: &S::Text, plan: Plan) -> Outcome {
-        let guard = Guard::new(self.new_filter(plan)?);
-        let change = Change::put(&guard, NEVER, Event::GuardCreate);
-        let mut key = self.server.write(name);
-        key.put(guard);
-        self.publish(key, name, &change, None);
-        Ok(())
-    }
+fn create_guard<S: Server>(ctx: &CommandCtx<S>, name: &S::Str, plan: Plan) -> CommandResult {
+    let guard = Guard::new(new_filter(ctx, plan)?);
+    let record = Record::put(&guard, NEVER, Event::GuardCreate);
+    let mut key = ctx.server.write(name);
+    key.put(guard);
+    ctx.publish(key, name, &record, None);
+    Ok(())
+}
 
-    fn change_guard(
-        &self,
-        mut key: S::Key<'_>,
-        name: &S::Text,
-        change: GuardChange,
-        event: Event,
-    ) -> Outcome {
-        let replicated = Change::new(Op::Guard, event, |out| change.encode(out));
-        let guard = key.get::<Guard>()?.ok_or(Error::NoFilter)?;
-        if let Some(retired) = guard.apply(change) {
-            self.server.discard(retired);
-        }
-        self.publish(key, name, &replicated, None);
-        Ok(())
+/// Applies a change on a primary or a replica.
+pub fn apply(server: &impl Server, guard: &mut Guard, change: GuardChange) {
+    if let Some(retired) = guard.apply(change) {
+        server.free_in_background(retired.bytes() as usize, retired);
     }
+}
+
+/// Applies a change, and replicates it.
+fn change_guard<S: Server>(
+    ctx: &CommandCtx<S>,
+    mut key: S::Key<'_>,
+    name: &S::Str,
+    change: GuardChange,
+    event: Event,
+) -> CommandResult {
+    let record = Record::new(Op::Guard, event, |out| change.encode(out));
+    apply(
+        ctx.server,
+        key.get::<Guard>()?.ok_or(Error::NoFilter)?,
+        change,
+    );
+    ctx.publish(key, name, &record, None);
+    Ok(())
 }

@@ -2,22 +2,24 @@
 
 use std::time::Duration;
 
-use super::{Claim, OWNER, TTL};
+use super::grant::{self, Fence};
+use super::{OWNER, TTL};
 use crate::command::Command;
 use crate::command::args::{Args, Options};
-use crate::command::error::{Error, Outcome};
+use crate::command::blocking::{self, ServeScope, WAIT};
+use crate::command::context::CommandCtx;
+use crate::command::error::{CommandResult, Error};
 use crate::command::memory::require_room_for_key;
-use crate::command::node::Call;
 use crate::command::reply::{Reply, send};
 use crate::command::routing::{require_same_slot, require_served_here};
-use crate::command::server::{Server, Text};
-use crate::command::spec::{Access, Arg, KeyUse, NUMKEYS, Spec};
-use crate::command::waiting::{Request, WAIT};
-use crate::model::lock::{self, MAX_HOLDERS, Mode, Standing};
-use crate::model::place::Name;
+use crate::command::server::{RedisStr, Server};
+use crate::command::spec::{Access, Arg, CommandSpec, KeyAccess, NUMKEYS};
+use crate::model::lock::{self, AcquireCheck, MAX_HOLDERS, Mode};
+use crate::model::name::Name;
 use crate::model::time::{Millis, NEVER};
+use crate::node::requests::{LockRequest, Request};
 
-const KEY: Arg = Arg::key("key", KeyUse::Write);
+const KEY: Arg = Arg::key("key", KeyAccess::Write);
 const SHARED: Arg = Arg::flag(
     "SHARED",
     "Holds it together with other shared holders, up to 100,000.",
@@ -33,11 +35,11 @@ const QUARANTINE: Arg = Arg::millis(0).option(
     "Answers nil while this node has been a primary for less than this.",
 );
 
-fn parse_claim<'a, T: Text>(
+fn parse_request<'a, T: RedisStr>(
     server: &impl Server,
     mut args: Args<'a, T>,
     group: u64,
-) -> Outcome<(Claim, Options<'a, T>)> {
+) -> CommandResult<(LockRequest, Options<'a, T>)> {
     let (owner, ttl_ms) = (Name::from_slice(args.bytes(&OWNER)?), args.integer(&TTL)?);
     let options = args.options()?;
     // Every caller whose variable was unset would pass as the same owner.
@@ -52,25 +54,25 @@ fn parse_claim<'a, T: Text>(
     } else {
         Mode::Exclusive
     };
-    let claim = Claim {
+    let request = LockRequest {
         owner,
         mode: options.integer(&PERMITS)?.map_or(alone, Mode::Permits),
         group,
         ttl_ms,
         bound: options.has(&BOUND),
     };
-    Ok((claim, options))
+    Ok((request, options))
 }
 
 pub struct Acquire;
 
 impl Command for Acquire {
-    const SPEC: Spec = Spec {
+    const SPEC: CommandSpec = CommandSpec {
         name: "lock.acquire",
         summary: "Takes a lock for ttl milliseconds. Repeating the call with the same owner is a safe retry.",
         reply: "The fencing token, or nil. `TRYAGAIN` if the key vanished during the wait, or too many clients are waiting.",
         complexity: "O(log(holders + waiters))",
-        access: Access::Waits,
+        access: Access::Blocks,
         args: &[
             KEY,
             OWNER,
@@ -82,123 +84,128 @@ impl Command for Acquire {
         ],
     };
 
-    fn run<S: Server>(call: &mut Call<S>, mut args: Args<S::Text>) -> Outcome {
-        let server = call.server;
+    fn run<S: Server>(ctx: &mut CommandCtx<S>, mut args: Args<S::Str>) -> CommandResult {
+        let server = ctx.server;
         let name = args.next(&KEY)?;
-        let (claim, options) = parse_claim(server, args, 0)?;
+        let (request, options) = parse_request(server, args, 0)?;
         let wait_ms = options.integer(&WAIT)?.unwrap_or(0);
+        let as_primary = || {
+            ctx.node
+                .primary_since
+                .map(|since| server.monotonic() - since)
+        };
         if options
             .integer(&QUARANTINE)?
-            .is_some_and(|ms| server.primary_for() < Duration::from_millis(ms))
+            .is_some_and(|ms| as_primary().is_some_and(|time| time < Duration::from_millis(ms)))
         {
             return send(server, Reply::Nil);
         }
-        // Whatever has ended since the queue's last review goes to the queue, not to this caller.
-        call.serve(name);
+        // A hold that has just run out goes to the queue, not to this caller.
+        blocking::serve(ctx, name, ServeScope::Front);
         let mut key = server.write(name);
-        let (token, is_retry) = match claim.standing(&mut key, call.now())? {
-            Standing::Mismatch => return Err(Error::OtherAcquisition),
-            Standing::Taken { until } => return queue(call, name, claim, wait_ms, until),
-            Standing::Free if call.waiting_at(name) > 0 => {
-                return queue(call, name, claim, wait_ms, NEVER);
+        let fence = match grant::check(&request, &mut key, ctx.now())? {
+            AcquireCheck::Mismatch => return Err(Error::OtherAcquisition),
+            AcquireCheck::Taken { until } => return queue(ctx, name, request, wait_ms, until),
+            AcquireCheck::Free if blocking::waiters_on(ctx, name) > 0 => {
+                return queue(ctx, name, request, wait_ms, NEVER);
             }
-            Standing::Held(token) => (token, true),
-            Standing::Free => {
-                require_room_for_key(server)?;
-                (call.new_token(), false)
-            }
+            AcquireCheck::Held(token) => Fence::of_retry(token),
+            AcquireCheck::Free => require_room_for_key(server).and_then(|()| Fence::new(ctx))?,
         };
-        claim.take(call, key, name, server.client(), token, is_retry)?;
-        call.serve(name);
-        send(server, token)
+        grant::take(ctx, key, name, &request, server.client(), fence)?;
+        blocking::serve(ctx, name, ServeScope::Front);
+        send(server, fence.token)
     }
 }
 
+/// Blocks a caller that can't have the lock yet, or turns it away.
 fn queue<S: Server>(
-    call: &mut Call<S>,
-    name: &S::Text,
-    mut claim: Claim,
+    ctx: &mut CommandCtx<S>,
+    name: &S::Str,
+    mut request: LockRequest,
     wait_ms: Millis,
-    review_at: Millis,
-) -> Outcome {
-    let first_attempt = call.queued_claim(name, &claim.owner);
-    if first_attempt.is_some_and(|first| first.mode != claim.mode) {
+    recheck_at: Millis,
+) -> CommandResult {
+    let first_attempt = queued_request(ctx, name, &request.owner);
+    if first_attempt.is_some_and(|first| first.mode != request.mode) {
         return Err(Error::OtherAcquisition);
     }
-    if wait_ms == 0 || !call.server.may_park() {
-        return send(call.server, Reply::Nil);
+    if wait_ms == 0 || !ctx.server.may_block() {
+        return send(ctx.server, Reply::Nil);
     }
     match first_attempt {
-        Some(first) => claim.bound |= first.bound,
-        None if call.is_room_full() => return Err(Error::TooManyWaiters),
+        Some(first) => request.bound |= first.bound,
+        None if !blocking::has_room(ctx) => return Err(Error::TooManyWaiters),
         None => {}
     }
-    call.park(name, Request::Lock(claim), wait_ms, review_at);
+    blocking::block(ctx, name, Request::Lock(request), wait_ms, recheck_at);
     Ok(())
 }
 
-impl<S: Server> Call<'_, S> {
-    fn queued_claim(&self, name: &S::Text, owner: &[u8]) -> Option<&Claim> {
-        match &*self.node.room.find(&self.place(name), owner)?.request {
-            Request::Lock(claim) => Some(claim),
-            Request::Read(_) => None,
-        }
+fn queued_request<'a, S: Server>(
+    ctx: &'a CommandCtx<S>,
+    name: &S::Str,
+    owner: &[u8],
+) -> Option<&'a LockRequest> {
+    match &*ctx.node.wait_queues.find(&ctx.db_key(name), owner)?.request {
+        Request::Lock(request) => Some(request),
+        Request::Read(_) => None,
     }
 }
 
 pub struct MAcquire;
 
 impl Command for MAcquire {
-    const SPEC: Spec = Spec {
+    const SPEC: CommandSpec = CommandSpec {
         name: "lock.macquire",
         summary: "Takes several exclusive locks, all or none, under one token. Each is renewed and released by itself.",
         reply: "The fencing token, or nil.",
         complexity: "O(keys * log(keys))",
-        access: Access::Write,
+        access: Access::Grants,
         args: &[NUMKEYS, KEY.repeated(), OWNER, TTL, BOUND],
     };
 
-    fn run<S: Server>(call: &mut Call<S>, mut args: Args<S::Text>) -> Outcome {
-        let server = call.server;
+    fn run<S: Server>(ctx: &mut CommandCtx<S>, mut args: Args<S::Str>) -> CommandResult {
+        let server = ctx.server;
         let mut names = args.keys()?.to_vec();
         names.sort_unstable_by_key(|&name| name.bytes());
         names.dedup_by_key(|&mut name| name.bytes());
         let group = lock::group_of(&names.iter().map(|name| name.bytes()).collect::<Vec<_>>());
-        let (claim, _) = parse_claim(server, args, group)?;
+        let (request, _) = parse_request(server, args, group)?;
         require_same_slot(server, names[0], &names[1..])?;
         require_served_here(server, &names)?;
 
         let (mut held, mut all_free) = (Vec::new(), true);
         for name in &names {
-            call.serve(name);
-            match claim.standing(&mut server.write(name), call.now())? {
-                Standing::Mismatch => return Err(Error::OtherAcquisition),
-                Standing::Held(token) => held.push(token),
-                Standing::Taken { .. } => all_free = false,
-                Standing::Free => all_free &= call.waiting_at(name) == 0,
+            blocking::serve(ctx, name, ServeScope::Front);
+            match grant::check(&request, &mut server.write(name), ctx.now())? {
+                AcquireCheck::Mismatch => return Err(Error::OtherAcquisition),
+                AcquireCheck::Held(token) => held.push(token),
+                AcquireCheck::Taken { .. } => all_free = false,
+                AcquireCheck::Free => all_free &= blocking::waiters_on(ctx, name) == 0,
             }
         }
-        let token = match held[..] {
+        let fence = match held[..] {
             [] if !all_free => return send(server, Reply::Nil),
-            [] => require_room_for_key(server).map(|()| call.new_token())?,
+            [] => require_room_for_key(server).and_then(|()| Fence::new(ctx))?,
             [token, ..]
                 if held.len() == names.len() && held.iter().all(|&other| other == token) =>
             {
-                token
+                Fence::of_retry(token)
             }
             _ => return Err(Error::OtherAcquisition),
         };
         for name in names {
-            claim.take(
-                call,
+            grant::take(
+                ctx,
                 server.write(name),
                 name,
+                &request,
                 server.client(),
-                token,
-                !held.is_empty(),
+                fence,
             )?;
-            call.serve(name);
+            blocking::serve(ctx, name, ServeScope::Front);
         }
-        send(server, token)
+        send(server, fence.token)
     }
 }

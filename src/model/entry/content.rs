@@ -1,7 +1,7 @@
 //! How long a cached value, or a cached "no such row", stays fresh and stays at all.
 
-use super::Store;
-use crate::model::codec::{Damaged, Reader, Writer, require};
+use super::StoreOptions;
+use crate::model::codec::{Corrupt, Reader, Writer, require};
 use crate::model::time::{self, Millis, NEVER};
 
 /// A reload starts this many load-times before the value stops being fresh.
@@ -63,7 +63,7 @@ impl Content {
         }
     }
 
-    pub(super) fn new(store: &Store, now: Millis) -> Self {
+    pub(super) fn new(store: &StoreOptions, now: Millis) -> Self {
         let lifetime = store.lifetime;
         let fresh_until = match lifetime.end {
             End::After(life_ms) => now + life_ms,
@@ -81,7 +81,7 @@ impl Content {
     /// Adds what the lease knows: how long loading takes, and when it must be gone.
     pub(super) fn loaded(
         mut self,
-        store: &Store,
+        store: &StoreOptions,
         load_ms: Millis,
         not_after: Millis,
         now: Millis,
@@ -153,15 +153,15 @@ impl Content {
     }
 
     #[inline]
-    pub(super) fn decode(input: &mut Reader) -> Result<Self, Damaged> {
+    pub(super) fn decode(input: &mut Reader) -> Result<Self, Corrupt> {
         let content = Self {
             found: input.flag()?,
             fresh_until: input.word(0..=NEVER)?,
             stale_ms: input.number(time::STORED)?,
-            refresh_ms: input.number(0..=time::LONGEST)?,
+            refresh_ms: input.number(0..=time::MAX_DURATION_MS)?,
             idle: input.optional(|input| {
                 Ok(Idle {
-                    span_ms: input.number(1..=time::LONGEST)?,
+                    span_ms: input.number(1..=time::MAX_DURATION_MS)?,
                     until: input.word(time::STORED)?,
                 })
             })?,

@@ -4,13 +4,15 @@
 //! a write starts by dropping them, so the stored state changes only when it is replicated.
 
 mod content;
-mod form;
+mod delta;
+mod encoding;
 mod read;
 
 use smallvec::SmallVec;
 
 pub use content::{Content, End, Lifetime};
-pub use read::{Decision, Sight, Wish};
+pub use delta::EntryDelta;
+pub use read::{Decision, EntryState, ReadOptions};
 
 use super::time::{Millis, NEVER};
 use super::token::Token;
@@ -20,7 +22,7 @@ const LATE_FILL_MS: Millis = 60_000;
 /// How long a version floor outlasts the invalidation of its value.
 const FLOOR_MS: Millis = 60_000;
 /// Keeps the key until the waiters behind a write mark have had their turn.
-pub const LINGER_MS: Millis = 1_000;
+pub const MARK_GRACE_MS: Millis = 1_000;
 
 const MAX_LEASES: usize = 256;
 pub const MAX_MARKS: usize = 4_096;
@@ -41,7 +43,8 @@ struct Mark {
     until: Millis,
 }
 
-/// Stands while there is content or a lease that may still fill, and until `until` without.
+/// The lowest row version that may be stored. It lasts while the entry has content or a lease
+/// that may still fill, and otherwise until `until`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 struct Floor {
     version: u64,
@@ -61,7 +64,7 @@ pub struct Entry {
 
 /// What a loader or a writer wants cached.
 #[derive(Debug, Clone, Copy)]
-pub struct Store {
+pub struct StoreOptions {
     /// False caches "no such row".
     pub found: bool,
     pub lifetime: Lifetime,
@@ -69,13 +72,13 @@ pub struct Store {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Filled {
+pub enum FillResult {
     Stored {
         load_ms: Millis,
     },
-    /// Refused, and the lease is over.
-    TurnedDown,
-    /// Refused, and nothing changed.
+    /// Past its deadline or below the version floor. The lease is over.
+    Refused,
+    /// The token is void. Nothing changed.
     NoLease,
 }
 
@@ -112,7 +115,7 @@ impl Entry {
     /// When the last part ends, and the key with it. Zero if there is nothing to keep.
     pub fn ends_at(&self) -> Millis {
         let leases = self.leases.iter().map(|lease| lease.until + LATE_FILL_MS);
-        let marks = self.marks.iter().map(|mark| mark.until + LINGER_MS);
+        let marks = self.marks.iter().map(|mark| mark.until + MARK_GRACE_MS);
         leases
             .chain(marks)
             .chain(self.content.map(|content| content.gone_at()))
@@ -120,7 +123,7 @@ impl Entry {
             .fold(self.backoff_until.max(self.settle_until), Millis::max)
     }
 
-    pub fn grant(&mut self, token: Token, wish: &Wish, now: Millis) {
+    pub fn grant(&mut self, token: Token, options: &ReadOptions, now: Millis) {
         if self.leases.len() >= MAX_LEASES {
             // The oldest loads are the nearest to done, and the newest the likeliest to be alive.
             self.leases.remove(MAX_LEASES / 2);
@@ -128,9 +131,9 @@ impl Entry {
         let settle_until = self.settle_until(now).unwrap_or(NEVER);
         self.leases.push(Lease {
             token,
-            until: now + wish.lease_ms,
+            until: now + options.lease_ms,
             granted_at: now,
-            not_after: wish.not_after.min(settle_until),
+            not_after: options.not_after.min(settle_until),
         });
     }
 
@@ -145,21 +148,21 @@ impl Entry {
         }
     }
 
-    pub fn fill(&mut self, token: Token, store: &Store, now: Millis) -> Filled {
+    pub fn fill(&mut self, token: Token, store: &StoreOptions, now: Millis) -> FillResult {
         let Some(index) = self.leases.iter().position(|lease| lease.token == token) else {
-            return Filled::NoLease;
+            return FillResult::NoLease;
         };
         let lease = self.leases.remove(index);
         if lease.not_after <= now || !self.accepts(store.version) {
-            return Filled::TurnedDown;
+            return FillResult::Refused;
         }
         let load_ms = now.saturating_sub(lease.granted_at);
         let content = Content::new(store, now).loaded(store, load_ms, lease.not_after, now);
         self.keep(content, store.version);
-        Filled::Stored { load_ms }
+        FillResult::Stored { load_ms }
     }
 
-    pub fn set(&mut self, store: &Store, now: Millis) -> bool {
+    pub fn set(&mut self, store: &StoreOptions, now: Millis) -> bool {
         let accepted = self.marks.is_empty() && self.accepts(store.version);
         if accepted {
             self.keep(Content::new(store, now), store.version);

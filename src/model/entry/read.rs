@@ -5,7 +5,7 @@ use crate::model::time::Millis;
 
 /// How one `LOCKGET` wants to be served.
 #[derive(Debug, Clone, Copy)]
-pub struct Wish {
+pub struct ReadOptions {
     pub lease_ms: Millis,
     pub no_stale: bool,
     pub min_fresh_ms: Millis,
@@ -13,7 +13,7 @@ pub struct Wish {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Sight {
+pub enum EntryState {
     Writing { until: Millis },
     Fresh { until: Millis },
     Stale,
@@ -45,40 +45,40 @@ pub enum Decision {
 
 impl Entry {
     #[inline]
-    pub fn look(&self, no_stale: bool, now: Millis) -> Sight {
+    pub fn state(&self, no_stale: bool, now: Millis) -> EntryState {
         if let Some(until) = self.marks(now).max() {
-            return Sight::Writing { until };
+            return EntryState::Writing { until };
         }
         match self.content(now) {
-            Some(content) if !content.found => Sight::Absent,
-            Some(content) if now < content.fresh_until() => Sight::Fresh {
+            Some(content) if !content.found => EntryState::Absent,
+            Some(content) if now < content.fresh_until() => EntryState::Fresh {
                 until: content.fresh_until(),
             },
-            Some(_) if !no_stale => Sight::Stale,
-            _ => Sight::Nothing,
+            Some(_) if !no_stale => EntryState::Stale,
+            _ => EntryState::Nothing,
         }
     }
 
-    /// `blocked` is the guard's verdict. The budget is asked only if it would decide the matter.
+    /// `blocked` is the guard's guard_result. The budget is asked only if it would decide the matter.
     #[inline]
     pub fn decide(
         &self,
-        wish: &Wish,
+        options: &ReadOptions,
         blocked: bool,
         has_budget: impl FnOnce() -> bool,
         now: Millis,
     ) -> Decision {
-        let early = |content: &Content| content.wants_refresh(wish.min_fresh_ms, now);
-        let without_lease = match self.look(wish.no_stale, now) {
-            Sight::Writing { until } => return Decision::Wait { until },
-            Sight::Absent => return Decision::Absent,
-            Sight::Nothing if blocked => return Decision::Blocked,
-            Sight::Nothing => return self.obstacle(has_budget, now).unwrap_or(Decision::Load),
-            Sight::Fresh { until } if self.content.as_ref().is_some_and(early) => {
+        let early = |content: &Content| content.wants_refresh(options.min_fresh_ms, now);
+        let without_lease = match self.state(options.no_stale, now) {
+            EntryState::Writing { until } => return Decision::Wait { until },
+            EntryState::Absent => return Decision::Absent,
+            EntryState::Nothing if blocked => return Decision::Blocked,
+            EntryState::Nothing => return self.obstacle(has_budget, now).unwrap_or(Decision::Load),
+            EntryState::Fresh { until } if self.content.as_ref().is_some_and(early) => {
                 Decision::Hit { until }
             }
-            Sight::Fresh { until } => return Decision::Hit { until },
-            Sight::Stale => Decision::Stale,
+            EntryState::Fresh { until } => return Decision::Hit { until },
+            EntryState::Stale => Decision::Stale,
         };
         match self.obstacle(has_budget, now) {
             Some(_) => without_lease,

@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable};
 use libm::{ceil, exp, log2, pow, sqrt};
 
 use super::digest::{Digest, remix, scale};
-use super::layer::{Layer, Shape, with_uncounted, zeroed};
+use super::layer::{Layer, LayerSize, with_uncounted, zeroed};
 use super::{Memory, NoRoom};
 
 const BLOCK_BITS: u64 = 512;
@@ -52,7 +52,7 @@ fn all_probes(mut mark: u64, mut probes: u32, mut visit: impl FnMut(usize, u32) 
 }
 
 impl Layer for Blocked {
-    fn shape_for(capacity: u64, error: f64, _: &[Self]) -> Shape {
+    fn size_for(capacity: u64, error: f64, _: &[Self]) -> LayerSize {
         // Uneven blocks favour fewer probes than the classic layout's optimum.
         let mut probes = ceil(-log2(error)) as u32;
         let mut load = highest_load(probes, error);
@@ -63,25 +63,25 @@ impl Layer for Blocked {
             (probes, load) = (probes - 1, with_fewer);
         }
         let cells = ceil(with_uncounted(capacity, error) / load) as u64;
-        Shape {
+        LayerSize {
             capacity,
             cells,
             bits: probes,
         }
     }
 
-    fn accepts(shape: Shape, _: &[Self]) -> bool {
-        shape.capacity <= shape.cells * BLOCK_BITS
+    fn accepts(size: LayerSize, _: &[Self]) -> bool {
+        size.capacity <= size.cells * BLOCK_BITS
     }
 
-    fn empty_bytes(shape: Shape) -> u64 {
-        shape.cells * size_of::<Block>() as u64
+    fn empty_bytes(size: LayerSize) -> u64 {
+        size.cells * size_of::<Block>() as u64
     }
 
-    fn empty(shape: Shape, _: &[Self]) -> Result<Self, NoRoom> {
+    fn empty(size: LayerSize, _: &[Self]) -> Result<Self, NoRoom> {
         Ok(Self {
-            blocks: zeroed(shape.cells)?,
-            probes: shape.bits,
+            blocks: zeroed(size.cells)?,
+            probes: size.bits,
         })
     }
 

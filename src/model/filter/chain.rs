@@ -6,9 +6,9 @@ use smallvec::SmallVec;
 use super::cuckoo::Cuckoo;
 use super::digest::Digest;
 use super::growth::{allowance, next_capacity};
-use super::layer::{Layer, MAX_COUNT, Shape};
+use super::layer::{Layer, LayerSize, MAX_COUNT};
 use super::{Added, Memory, NoRoom, Plan};
-use crate::model::codec::{Damaged, Reader, Writer, require};
+use crate::model::codec::{Corrupt, Reader, Writer, require};
 
 /// Capacity at least doubles, so memory runs out long before this.
 const MAX_LAYERS: usize = 48;
@@ -20,7 +20,7 @@ type Group = SmallVec<[Digest; GROUP]>;
 
 #[derive(Clone, Copy)]
 struct Fill {
-    shape: Shape,
+    size: LayerSize,
     items: u64,
 }
 
@@ -55,22 +55,22 @@ impl<L: Layer> Chain<L> {
     fn grow(&mut self, memory: &mut impl Memory) -> Result<(), NoRoom> {
         let capacity = next_capacity(self.plan, self.capacity());
         let error = allowance(self.plan, self.layers.len());
-        let shape = L::shape_for(capacity, error, &self.layers);
-        if !self.accepts(shape) {
+        let size = L::size_for(capacity, error, &self.layers);
+        if !self.accepts(size) {
             return Err(NoRoom);
         }
-        let more = Self::LAYER_OVERHEAD + L::empty_bytes(shape);
+        let more = Self::LAYER_OVERHEAD + L::empty_bytes(size);
         if !memory.admit(more, self.bytes() + more) {
             return Err(NoRoom);
         }
-        self.push(L::empty(shape, &self.layers)?, Fill { shape, items: 0 });
+        self.push(L::empty(size, &self.layers)?, Fill { size, items: 0 });
         Ok(())
     }
 
-    fn accepts(&self, shape: Shape) -> bool {
+    fn accepts(&self, size: LayerSize) -> bool {
         self.layers.len() < MAX_LAYERS
-            && shape.capacity.max(shape.cells) <= MAX_COUNT
-            && L::accepts(shape, &self.layers)
+            && size.capacity.max(size.cells) <= MAX_COUNT
+            && L::accepts(size, &self.layers)
     }
 
     fn push(&mut self, layer: L, fill: Fill) {
@@ -147,7 +147,7 @@ impl<L: Layer> Chain<L> {
     fn insert(&mut self, digest: Digest, memory: &mut impl Memory) -> Result<(), NoRoom> {
         loop {
             for (layer, fill) in self.layers.iter_mut().zip(&mut self.fills).rev() {
-                if fill.items < fill.shape.capacity && layer.insert(digest) {
+                if fill.items < fill.size.capacity && layer.insert(digest) {
                     fill.items += 1;
                     return Ok(());
                 }
@@ -196,7 +196,7 @@ impl<L: Layer> Chain<L> {
     }
 
     pub fn capacity(&self) -> u64 {
-        self.fills.iter().map(|fill| fill.shape.capacity).sum()
+        self.fills.iter().map(|fill| fill.size.capacity).sum()
     }
 
     fn filled_layers(&self) -> impl Iterator<Item = (&L, &Fill)> {
@@ -205,7 +205,7 @@ impl<L: Layer> Chain<L> {
 
     pub fn bytes(&self) -> u64 {
         let layers = self.filled_layers().map(|(layer, fill)| {
-            Self::LAYER_OVERHEAD + L::empty_bytes(fill.shape) + layer.repeat_bytes()
+            Self::LAYER_OVERHEAD + L::empty_bytes(fill.size) + layer.repeat_bytes()
         });
         size_of::<Self>() as u64 + layers.sum::<u64>()
     }
@@ -220,20 +220,20 @@ impl<L: Layer> Chain<L> {
         out.raw(&self.hasher.key());
         out.number(self.layers.len() as u64);
         for (layer, fill) in self.filled_layers() {
-            fill.shape.encode(out);
+            fill.size.encode(out);
             out.number(fill.items);
             layer.encode(out);
         }
     }
 
-    pub fn decode(plan: Plan, input: &mut Reader) -> Result<Self, Damaged> {
+    pub fn decode(plan: Plan, input: &mut Reader) -> Result<Self, Corrupt> {
         let mut chain = Self::without_layers(plan, input.array()?);
         for _ in 0..input.number(1..=MAX_LAYERS as u64)? {
-            let shape = Shape::decode(input)?;
-            require(chain.accepts(shape))?;
-            let items = input.number(0..=shape.capacity)?;
-            let layer = L::decode(shape, &chain.layers, input)?;
-            chain.push(layer, Fill { shape, items });
+            let size = LayerSize::decode(input)?;
+            require(chain.accepts(size))?;
+            let items = input.number(0..=size.capacity)?;
+            let layer = L::decode(size, &chain.layers, input)?;
+            chain.push(layer, Fill { size, items });
         }
         Ok(chain)
     }
@@ -249,7 +249,7 @@ impl<L: Layer> Chain<L> {
         mut index: usize,
         offset: usize,
         bytes: &[u8],
-    ) -> Result<(), Damaged> {
+    ) -> Result<(), Corrupt> {
         for layer in &mut self.layers {
             if index < layer.table_count() {
                 return layer.edit_table(index, |table| {
@@ -258,12 +258,12 @@ impl<L: Layer> Chain<L> {
                         .and_then(|rest| rest.get_mut(..bytes.len()));
                     target
                         .map(|target| target.copy_from_slice(bytes))
-                        .ok_or(Damaged)
+                        .ok_or(Corrupt)
                 });
             }
             index -= layer.table_count();
         }
-        Err(Damaged)
+        Err(Corrupt)
     }
 }
 

@@ -11,7 +11,7 @@ use bloomfilter::Bloom;
 use libm::{ceil, exp, log, log2, pow, round};
 
 use super::digest::Digest;
-use super::layer::{Layer, Shape, with_uncounted, zeroed};
+use super::layer::{Layer, LayerSize, with_uncounted, zeroed};
 use super::{Memory, NoRoom};
 
 const MAX_PART_PROBES: u32 = 10;
@@ -56,7 +56,7 @@ fn from_serialized(serialized: Vec<u8>) -> Bloom<Digest> {
 
 impl Layer for Compact {
     /// `cells` is the bytes of one part, and `bits` the probes of all parts together.
-    fn shape_for(capacity: u64, error: f64, _: &[Self]) -> Shape {
+    fn size_for(capacity: u64, error: f64, _: &[Self]) -> LayerSize {
         let ideal_probes = round(-log2(error)) as u32;
         let parts = part_count(ideal_probes);
         let part_probes = ideal_probes.div_ceil(parts);
@@ -64,27 +64,27 @@ impl Layer for Compact {
         let fill = pow(error, 1.0 / f64::from(probes));
         let part_bits = f64::from(part_probes) * with_uncounted(capacity, error) / -log(1.0 - fill);
         let cells = (ceil(part_bits / 8.0) as u64).max(MIN_PART_BYTES);
-        Shape {
+        LayerSize {
             capacity,
             cells,
             bits: probes,
         }
     }
 
-    fn accepts(shape: Shape, _: &[Self]) -> bool {
-        shape.bits.is_multiple_of(part_count(shape.bits)) && shape.capacity <= shape.cells * 8
+    fn accepts(size: LayerSize, _: &[Self]) -> bool {
+        size.bits.is_multiple_of(part_count(size.bits)) && size.capacity <= size.cells * 8
     }
 
-    fn empty_bytes(shape: Shape) -> u64 {
+    fn empty_bytes(size: LayerSize) -> u64 {
         let overhead = (size_of::<Bloom<Digest>>() + HEADER_BYTES) as u64;
-        u64::from(part_count(shape.bits)) * (overhead + shape.cells)
+        u64::from(part_count(size.bits)) * (overhead + size.cells)
     }
 
-    fn empty(shape: Shape, _: &[Self]) -> Result<Self, NoRoom> {
-        let count = part_count(shape.bits);
+    fn empty(size: LayerSize, _: &[Self]) -> Result<Self, NoRoom> {
+        let count = part_count(size.bits);
         let mut parts = Vec::with_capacity(count as usize);
         for index in 0..count {
-            parts.push(empty_part(index as u8, shape.cells, shape.bits / count)?);
+            parts.push(empty_part(index as u8, size.cells, size.bits / count)?);
         }
         Ok(Self { parts })
     }

@@ -4,10 +4,10 @@ use libm::{ceil, log2, round, sqrt};
 
 use super::buckets::{Buckets, EMPTY, SLOTS};
 use super::digest::{Digest, remix, scale};
-use super::layer::{Layer, Shape};
+use super::layer::{Layer, LayerSize};
 use super::repeats::{Entry, MAX_WIDTH, Repeats};
 use super::{Memory, NoRoom};
-use crate::model::codec::{Damaged, Reader, Writer};
+use crate::model::codec::{Corrupt, Reader, Writer};
 
 /// Narrower fingerprints give a bucket too few partners for the table to fill.
 const MIN_WIDTH: u32 = 8;
@@ -50,17 +50,17 @@ struct Step {
 }
 
 impl Cuckoo {
-    fn new(shape: Shape, older: &[Self], repeats: Repeats) -> Result<Self, NoRoom> {
-        let (base_buckets, base_width) = older.first().map_or((shape.cells, shape.bits), |first| {
+    fn new(size: LayerSize, older: &[Self], repeats: Repeats) -> Result<Self, NoRoom> {
+        let (base_buckets, base_width) = older.first().map_or((size.cells, size.bits), |first| {
             (first.base_buckets, first.base_width)
         });
         Ok(Self {
-            buckets: Buckets::new(shape.cells, shape.bits)?,
+            buckets: Buckets::new(size.cells, size.bits)?,
             repeats,
             base_buckets,
             base_width,
-            extra_bucket_bits: (shape.cells / base_buckets).ilog2(),
-            extra_width: shape.bits - base_width,
+            extra_bucket_bits: (size.cells / base_buckets).ilog2(),
+            extra_width: size.bits - base_width,
         })
     }
 
@@ -167,7 +167,7 @@ fn comparisons(items: u64, buckets: u64) -> f64 {
 impl Layer for Cuckoo {
     const COUNTS_REPEATS: bool = true;
 
-    fn shape_for(mut capacity: u64, error: f64, older: &[Self]) -> Shape {
+    fn size_for(mut capacity: u64, error: f64, older: &[Self]) -> LayerSize {
         let slots = capacity as f64 / MAX_LOAD;
         let mut cells = ceil((slots + slack(slots)) / SLOTS as f64) as u64;
         let mut min_width = MIN_WIDTH;
@@ -180,30 +180,30 @@ impl Layer for Cuckoo {
         }
         // The margin covers the fingerprints that are never used, one in 2^MIN_WIDTH at most.
         let width = ceil(log2(1.004 * comparisons(capacity, cells) / error)) as u32;
-        Shape {
+        LayerSize {
             capacity,
             cells,
             bits: width.max(min_width),
         }
     }
 
-    fn accepts(shape: Shape, older: &[Self]) -> bool {
+    fn accepts(size: LayerSize, older: &[Self]) -> bool {
         let refines = |last: &Self| {
-            shape.bits >= last.width()
-                && shape.cells.is_multiple_of(last.bucket_count())
-                && (shape.cells / last.bucket_count()).is_power_of_two()
+            size.bits >= last.width()
+                && size.cells.is_multiple_of(last.bucket_count())
+                && (size.cells / last.bucket_count()).is_power_of_two()
         };
-        (MIN_WIDTH..=MAX_WIDTH).contains(&shape.bits)
-            && shape.capacity <= shape.cells * SLOTS as u64
+        (MIN_WIDTH..=MAX_WIDTH).contains(&size.bits)
+            && size.capacity <= size.cells * SLOTS as u64
             && older.last().is_none_or(refines)
     }
 
-    fn empty_bytes(shape: Shape) -> u64 {
-        Buckets::bytes_for(shape.cells, shape.bits) + Repeats::empty_bytes(shape.cells)
+    fn empty_bytes(size: LayerSize) -> u64 {
+        Buckets::bytes_for(size.cells, size.bits) + Repeats::empty_bytes(size.cells)
     }
 
-    fn empty(shape: Shape, older: &[Self]) -> Result<Self, NoRoom> {
-        Self::new(shape, older, Repeats::new(shape.cells)?)
+    fn empty(size: LayerSize, older: &[Self]) -> Result<Self, NoRoom> {
+        Self::new(size, older, Repeats::new(size.cells)?)
     }
 
     fn error(&self, items: u64) -> f64 {
@@ -241,8 +241,8 @@ impl Layer for Cuckoo {
         self.repeats.encode(out);
     }
 
-    fn decode(shape: Shape, older: &[Self], input: &mut Reader) -> Result<Self, Damaged> {
-        Self::new(shape, older, Repeats::decode(shape.cells, input)?).map_err(|NoRoom| Damaged)
+    fn decode(size: LayerSize, older: &[Self], input: &mut Reader) -> Result<Self, Corrupt> {
+        Self::new(size, older, Repeats::decode(size.cells, input)?).map_err(|NoRoom| Corrupt)
     }
 
     fn table_count(&self) -> usize {

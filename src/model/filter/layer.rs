@@ -4,14 +4,14 @@ use bytemuck::Zeroable;
 
 use super::digest::Digest;
 use super::{Memory, NoRoom};
-use crate::model::codec::{Damaged, Reader, Writer};
+use crate::model::codec::{Corrupt, Reader, Writer};
 
 /// Above any machine's memory, and low enough that no arithmetic on a size overflows.
 pub const MAX_COUNT: u64 = 1 << 46;
 
 /// A layer's dimensions. They are stored, so better sizing never makes old data unreadable.
 #[derive(Debug, Clone, Copy)]
-pub struct Shape {
+pub struct LayerSize {
     /// The items it takes before its error would pass its allowance.
     pub capacity: u64,
     /// Its blocks, bytes or buckets.
@@ -20,14 +20,14 @@ pub struct Shape {
     pub bits: u32,
 }
 
-impl Shape {
+impl LayerSize {
     pub fn encode(self, out: &mut Writer) {
         out.number(self.capacity);
         out.number(self.cells);
         out.number(self.bits.into());
     }
 
-    pub fn decode(input: &mut Reader) -> Result<Self, Damaged> {
+    pub fn decode(input: &mut Reader) -> Result<Self, Corrupt> {
         Ok(Self {
             capacity: input.number(1..=MAX_COUNT)?,
             cells: input.number(1..=MAX_COUNT)?,
@@ -42,14 +42,14 @@ pub trait Layer: Sized {
     const COUNTS_REPEATS: bool = false;
 
     /// The smallest shape whose false-positive rate is at most `error` when it is full.
-    fn shape_for(capacity: u64, error: f64, older: &[Self]) -> Shape;
+    fn size_for(capacity: u64, error: f64, older: &[Self]) -> LayerSize;
 
     /// Whether every method is safe on a layer of this shape.
-    fn accepts(shape: Shape, older: &[Self]) -> bool;
+    fn accepts(size: LayerSize, older: &[Self]) -> bool;
 
-    fn empty_bytes(shape: Shape) -> u64;
+    fn empty_bytes(size: LayerSize) -> u64;
 
-    fn empty(shape: Shape, older: &[Self]) -> Result<Self, NoRoom>;
+    fn empty(size: LayerSize, older: &[Self]) -> Result<Self, NoRoom>;
 
     /// The false-positive rate with this many items.
     fn error(&self, items: u64) -> f64;
@@ -73,8 +73,8 @@ pub trait Layer: Sized {
     /// Writes what the shape doesn't tell of the sizes of the tables.
     fn encode(&self, _: &mut Writer) {}
 
-    fn decode(shape: Shape, older: &[Self], _: &mut Reader) -> Result<Self, Damaged> {
-        Self::empty(shape, older).map_err(|NoRoom| Damaged)
+    fn decode(size: LayerSize, older: &[Self], _: &mut Reader) -> Result<Self, Corrupt> {
+        Self::empty(size, older).map_err(|NoRoom| Corrupt)
     }
 
     fn table_count(&self) -> usize;

@@ -3,6 +3,15 @@
 //! A filter is a chain of layers of one layout. Every change is a pure function of the stored
 //! state and the items, on any machine and however the items are batched, so a replica that
 //! replays the commands ends with the same bytes.
+//!
+//! ```text
+//! plan     byte layout; number capacity; word error (the bits of an f64)
+//! chain    16 bytes of hash key; number of layers; then for each, oldest first:
+//!            number capacity, cells, bits     its size, stored so that sizing may improve
+//!            number items
+//!            cuckoo only: for each page of repeat counters, the number of counters in it
+//! tables   for each layer: its bits (compact: one table a part; cuckoo: then one a page)
+//! ```
 
 mod blocked;
 mod buckets;
@@ -18,11 +27,12 @@ mod tests;
 
 use std::ops::RangeInclusive;
 
-use super::codec::{Damaged, Reader, Writer, require};
+use super::codec::{Corrupt, Reader, Writer, require};
 use blocked::Blocked;
 use chain::Chain;
 use compact::Compact;
 use cuckoo::Cuckoo;
+use layer::Layer;
 
 pub const CAPACITY: RangeInclusive<u64> = 1..=100_000_000_000;
 pub const ERROR: RangeInclusive<f64> = 1e-9..=0.5;
@@ -52,9 +62,9 @@ impl Plan {
         out.word(self.error.to_bits());
     }
 
-    fn decode(input: &mut Reader) -> Result<Self, Damaged> {
+    fn decode(input: &mut Reader) -> Result<Self, Corrupt> {
         let layouts = [Layout::Blocked, Layout::Compact, Layout::Cuckoo];
-        let layout = *layouts.get(usize::from(input.byte()?)).ok_or(Damaged)?;
+        let layout = *layouts.get(usize::from(input.byte()?)).ok_or(Corrupt)?;
         let capacity = input.number(CAPACITY)?;
         let error = f64::from_le_bytes(input.array()?);
         require(ERROR.contains(&error))?;
@@ -188,7 +198,7 @@ impl Filter {
     }
 
     /// Gives a filter whose tables are zero until [`write_table`](Self::write_table) fills them.
-    pub fn decode(input: &mut Reader) -> Result<Self, Damaged> {
+    pub fn decode(input: &mut Reader) -> Result<Self, Corrupt> {
         let plan = Plan::decode(input)?;
         build_chain!(plan.layout, Chain::decode(plan, input)).map(Self)
     }
@@ -200,12 +210,17 @@ impl Filter {
         tables
     }
 
+    /// As many as [`tables`](Self::tables) yields, without walking them.
+    pub fn table_count(&self) -> usize {
+        with_chain!(&self.0, chain => chain.layers.iter().map(Layer::table_count).sum())
+    }
+
     pub fn write_table(
         &mut self,
         table: usize,
         offset: usize,
         bytes: &[u8],
-    ) -> Result<(), Damaged> {
+    ) -> Result<(), Corrupt> {
         with_chain!(&mut self.0, chain => chain.write_table(table, offset, bytes))
     }
 }

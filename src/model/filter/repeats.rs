@@ -8,7 +8,7 @@ use bytemuck::{Pod, Zeroable};
 use super::NoRoom;
 use super::buckets::SLOTS;
 use super::layer::zeroed;
-use crate::model::codec::{Damaged, Reader, Writer};
+use crate::model::codec::{Corrupt, Reader, Writer};
 
 /// What a counter's key has left for the fingerprint, after the bucket's place in its page.
 pub const MAX_WIDTH: u32 = 52;
@@ -127,11 +127,11 @@ impl Repeats {
     }
 
     /// Pages are made as they are read, so a short input can't claim millions of them.
-    pub fn decode(buckets: u64, input: &mut Reader) -> Result<Self, Damaged> {
+    pub fn decode(buckets: u64, input: &mut Reader) -> Result<Self, Corrupt> {
         let (mut pages, mut counters) = (Vec::new(), 0);
         for _ in 0..buckets.div_ceil(PAGE_BUCKETS) {
             let len = input.number(0..=MAX_PAGE_LEN)?;
-            pages.push(zeroed(len).map_err(|NoRoom| Damaged)?);
+            pages.push(zeroed(len).map_err(|NoRoom| Corrupt)?);
             counters += len;
         }
         pages.shrink_to_fit();

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::model::place::Name;
+use crate::model::name::Name;
 use crate::model::time::Millis;
 use crate::model::token::Token;
 
@@ -15,21 +15,34 @@ pub struct Hold {
     pub group: u64,
 }
 
+impl Hold {
+    fn heap_bytes(&self) -> usize {
+        if self.owner.spilled() {
+            self.owner.len()
+        } else {
+            0
+        }
+    }
+}
+
 /// Nearly every lock has one holder, which shouldn't pay for the indexes that thousands need.
 #[derive(Debug, Clone)]
 pub enum Holds {
-    Lone(Option<Hold>),
-    Crowd(Box<Crowd>),
+    Single(Option<Hold>),
+    Indexed(Box<Indexed>),
 }
 
 #[derive(Debug, Clone, Default)]
-pub struct Crowd {
+pub struct Indexed {
     by_owner: BTreeMap<Name, Hold>,
     by_deadline: BTreeSet<(Millis, Name)>,
+    /// The total of [`Hold::heap_bytes`].
+    owner_bytes: usize,
 }
 
-impl Crowd {
+impl Indexed {
     fn insert(&mut self, hold: Hold) {
+        self.owner_bytes += hold.heap_bytes();
         self.by_deadline.insert((hold.until, hold.owner.clone()));
         self.by_owner.insert(hold.owner.clone(), hold);
     }
@@ -37,6 +50,7 @@ impl Crowd {
     fn remove(&mut self, owner: &[u8]) -> Option<Hold> {
         let (owner, hold) = self.by_owner.remove_entry(owner)?;
         self.by_deadline.remove(&(hold.until, owner));
+        self.owner_bytes -= hold.heap_bytes();
         Some(hold)
     }
 }
@@ -44,95 +58,89 @@ impl Crowd {
 impl Holds {
     pub fn len(&self) -> usize {
         match self {
-            Self::Lone(hold) => hold.iter().len(),
-            Self::Crowd(crowd) => crowd.by_owner.len(),
+            Self::Single(hold) => hold.iter().len(),
+            Self::Indexed(indexed) => indexed.by_owner.len(),
         }
     }
 
     pub fn get(&self, owner: &[u8]) -> Option<&Hold> {
         match self {
-            Self::Lone(hold) => hold.as_ref().filter(|hold| *hold.owner == *owner),
-            Self::Crowd(crowd) => crowd.by_owner.get(owner),
+            Self::Single(hold) => hold.as_ref().filter(|hold| *hold.owner == *owner),
+            Self::Indexed(indexed) => indexed.by_owner.get(owner),
         }
     }
 
-    fn parts(&self) -> (Option<&Hold>, Option<&Crowd>) {
+    fn parts(&self) -> (Option<&Hold>, Option<&Indexed>) {
         match self {
-            Self::Lone(hold) => (hold.as_ref(), None),
-            Self::Crowd(crowd) => (None, Some(crowd)),
+            Self::Single(hold) => (hold.as_ref(), None),
+            Self::Indexed(indexed) => (None, Some(indexed)),
         }
     }
 
     /// Unlike `iter`, it needs no lookup for each hold.
     pub fn in_any_order(&self) -> impl Iterator<Item = &Hold> {
-        let (lone, crowd) = self.parts();
-        let crowd = crowd.into_iter().flat_map(|crowd| crowd.by_owner.values());
-        lone.into_iter().chain(crowd)
+        let (lone, indexed) = self.parts();
+        let indexed = indexed
+            .into_iter()
+            .flat_map(|indexed| indexed.by_owner.values());
+        lone.into_iter().chain(indexed)
     }
 
     /// Soonest deadline first.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = &Hold> {
-        let (lone, crowd) = self.parts();
-        let crowd = crowd.into_iter().flat_map(|crowd| {
-            let owners = crowd.by_deadline.iter();
-            owners.map(|(_, owner)| &crowd.by_owner[owner])
+        let (lone, indexed) = self.parts();
+        let indexed = indexed.into_iter().flat_map(|indexed| {
+            let owners = indexed.by_deadline.iter();
+            owners.map(|(_, owner)| &indexed.by_owner[owner])
         });
-        lone.into_iter().chain(crowd)
+        lone.into_iter().chain(indexed)
     }
 
     /// Replaces any hold of the same owner.
     pub fn insert(&mut self, hold: Hold) {
         self.remove(&hold.owner);
         match self {
-            Self::Lone(vacant @ None) => *vacant = Some(hold),
-            Self::Lone(first) => {
-                let mut crowd = Box::<Crowd>::default();
+            Self::Single(vacant @ None) => *vacant = Some(hold),
+            Self::Single(first) => {
+                let mut indexed = Box::<Indexed>::default();
                 first
                     .take()
                     .into_iter()
                     .chain([hold])
-                    .for_each(|hold| crowd.insert(hold));
-                *self = Self::Crowd(crowd);
+                    .for_each(|hold| indexed.insert(hold));
+                *self = Self::Indexed(indexed);
             }
-            Self::Crowd(crowd) => crowd.insert(hold),
+            Self::Indexed(indexed) => indexed.insert(hold),
         }
     }
 
     pub fn remove(&mut self, owner: &[u8]) -> Option<Hold> {
         match self {
-            Self::Lone(hold) => hold.take_if(|hold| *hold.owner == *owner),
-            Self::Crowd(crowd) => crowd.remove(owner),
+            Self::Single(hold) => hold.take_if(|hold| *hold.owner == *owner),
+            Self::Indexed(indexed) => indexed.remove(owner),
         }
     }
 
     pub fn pop_ended(&mut self, now: Millis) -> Option<Hold> {
         match self {
-            Self::Lone(hold) => hold.take_if(|hold| hold.until <= now),
-            Self::Crowd(crowd) => {
-                let (_, owner) = crowd
+            Self::Single(hold) => hold.take_if(|hold| hold.until <= now),
+            Self::Indexed(indexed) => {
+                let (_, owner) = indexed
                     .by_deadline
                     .first()
                     .filter(|(until, _)| *until <= now)?;
-                crowd.remove(&owner.clone())
+                indexed.remove(&owner.clone())
             }
         }
     }
 
     pub fn heap_bytes(&self) -> usize {
-        let spilled = |hold: &Hold| {
-            if hold.owner.spilled() {
-                hold.owner.len()
-            } else {
-                0
-            }
-        };
         match self {
-            Self::Lone(hold) => hold.as_ref().map_or(0, spilled),
-            Self::Crowd(crowd) => {
+            Self::Single(hold) => hold.as_ref().map_or(0, Hold::heap_bytes),
+            Self::Indexed(indexed) => {
                 // A B-tree's nodes are about two thirds full.
                 let slots = (size_of::<(Name, Hold)>() + size_of::<(Millis, Name)>()) * 3 / 2;
-                let holds = crowd.by_owner.values();
-                holds.map(|hold| slots + 3 * spilled(hold)).sum()
+                slots * indexed.by_owner.len() + 3 * indexed.owner_bytes
             }
         }
     }

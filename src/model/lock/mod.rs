@@ -1,21 +1,24 @@
-//! A lock: who holds it, in which mode, and until when. Its queue is in the waiting room.
+//! A lock: who holds it, in which mode, and until when. Its queue belongs to the node.
 
-mod form;
+mod encoding;
 mod holds;
 
 use std::hash::Hash;
 
 use siphasher::sip::SipHasher13;
 
-pub use holds::Hold;
+use super::name::Name;
+use super::time::{Millis, NEVER};
+use super::token::Token;
 use holds::Holds;
 
-use super::place::Name;
-use super::time::Millis;
-use super::token::Token;
+pub use holds::Hold;
 
 pub const MAX_HOLDERS: u64 = 100_000;
 pub const MAX_OWNER_BYTES: usize = 1_024;
+
+/// One change drops at most this many ended holds one by one, which takes well under a millisecond.
+const MAX_ENDED_PER_CHANGE: usize = 256;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Mode {
@@ -25,7 +28,7 @@ pub enum Mode {
 }
 
 impl Mode {
-    fn seats(self) -> u64 {
+    fn max_holders(self) -> u64 {
         match self {
             Self::Exclusive => 1,
             Self::Shared => MAX_HOLDERS,
@@ -49,8 +52,9 @@ pub fn group_of(keys: &[&[u8]]) -> u64 {
     std::hash::Hasher::finish(&hasher) | 1
 }
 
+/// What an acquisition would meet.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Standing {
+pub enum AcquireCheck {
     Free,
     /// This is a retry of the acquisition with that token.
     Held(Token),
@@ -87,7 +91,7 @@ impl Default for Lock {
     fn default() -> Self {
         Self {
             mode: Mode::Exclusive,
-            holds: Holds::Lone(None),
+            holds: Holds::Single(None),
         }
     }
 }
@@ -99,6 +103,11 @@ impl Lock {
 
     pub fn is_empty(&self) -> bool {
         self.holds.len() == 0
+    }
+
+    /// The last holder's deadline; zero without one.
+    pub fn ends_at(&self) -> Millis {
+        self.holds.iter().next_back().map_or(0, |hold| hold.until)
     }
 
     pub fn hold_of(&self, owner: &[u8], now: Millis) -> Option<&Hold> {
@@ -117,44 +126,55 @@ impl Lock {
         holds.filter_map(move |hold| (now < hold.until).then_some(hold.token))
     }
 
-    pub fn standing(&self, owner: &[u8], mode: Mode, group: u64, now: Millis) -> Standing {
+    pub fn check_acquire(&self, owner: &[u8], mode: Mode, group: u64, now: Millis) -> AcquireCheck {
         if let Some(hold) = self.hold_of(owner, now) {
             let is_retry = mode == self.mode && group == hold.group;
             return if is_retry {
-                Standing::Held(hold.token)
+                AcquireCheck::Held(hold.token)
             } else {
-                Standing::Mismatch
+                AcquireCheck::Mismatch
             };
         }
         let in_the_way = if mode != self.mode {
             self.holds.iter().next_back()
-        } else if self.holds.len() as u64 >= mode.seats() {
+        } else if self.holds.len() as u64 >= mode.max_holders() {
             self.holds.iter().next()
         } else {
             None
         };
         match in_the_way {
-            Some(&Hold { until, .. }) if now < until => Standing::Taken { until },
-            _ => Standing::Free,
+            Some(&Hold { until, .. }) if now < until => AcquireCheck::Taken { until },
+            _ => AcquireCheck::Free,
         }
     }
 
-    /// Calls `ended` with the token of each hold that this ends.
-    pub fn apply(&mut self, change: LockChange, mut ended: impl FnMut(Token)) {
-        while let Some(hold) = self.holds.pop_ended(change.at) {
-            ended(hold.token);
-        }
+    /// Calls `ended` with the token of each hold that this ends. If it ends too many for that,
+    /// they are returned together instead, as a lock to be freed in the background.
+    pub fn apply(&mut self, change: LockChange, mut ended: impl FnMut(Token)) -> Option<Self> {
+        let dropped = std::iter::from_fn(|| self.holds.pop_ended(change.at));
+        dropped
+            .take(MAX_ENDED_PER_CHANGE)
+            .for_each(|hold| ended(hold.token));
+        let changes_mode = matches!(change.step, Step::Hold(mode, _) if mode != self.mode);
+        let retired = (!self.is_empty() && (changes_mode || self.ends_at() <= change.at))
+            .then(|| std::mem::take(self));
         match change.step {
             Step::Hold(mode, hold) => {
+                self.holds.remove(&hold.owner);
+                if self.holds.len() as u64 >= mode.max_holders() {
+                    // Only a replica that was written to gets here. Its primary's grant wins.
+                    self.holds.pop_ended(NEVER);
+                }
                 self.mode = mode;
                 self.holds.insert(hold);
             }
-            Step::Release(owner) => self
-                .holds
-                .remove(&owner)
-                .into_iter()
-                .for_each(|hold| ended(hold.token)),
+            Step::Release(owner) => {
+                if let Some(hold) = self.holds.remove(&owner) {
+                    ended(hold.token);
+                }
+            }
             Step::Expire => {}
         }
+        retired
     }
 }

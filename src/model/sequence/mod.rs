@@ -1,18 +1,30 @@
 //! A sequence of serial numbers that never repeat.
+//!
+//! ```text
+//! header    number start; optional string prefix; optional number width;
+//!           optional { byte unit; string zone }; progress
+//! progress  word next;
+//!           optional { number label; word starts_at; word ends_at }           the open period
+//!           optional { number rate; word spent; word skipped; number horizon }  the rate limiter
+//! ```
+//!
+//! A draw replicates the progress alone.
 
-mod pace;
 mod period;
+mod rate_limiter;
 
 use std::ops::RangeInclusive;
 
-use pace::Pace;
-pub use pace::RATES;
-use period::Period;
-pub use period::{Calendar, Unit};
-
-use super::codec::{Damaged, Reader, Writer, require};
-use super::stored::{Kind, Recovery, Stored};
+use super::codec::{Corrupt, Reader, Writer, require};
+use super::recovery::Recovery;
+use super::stored::{Format, Kind, Object, Stored};
 use super::time::{Micros, Millis};
+use super::value::Value;
+use period::Period;
+use rate_limiter::RateLimiter;
+
+pub use period::{Calendar, Unit};
+pub use rate_limiter::RATES;
 
 pub const LAST_NUMBER: u64 = i64::MAX as u64;
 pub const MAX_PREFIX_BYTES: usize = 1_024;
@@ -20,7 +32,7 @@ pub const MAX_WIDTH: u64 = 64;
 
 /// What `SEQ.CREATE` fixes for good.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Shape {
+pub struct SequenceOptions {
     pub start: u64,
     pub prefix: Option<Box<[u8]>>,
     pub width: Option<u64>,
@@ -33,11 +45,11 @@ pub struct Progress {
     /// One past `LAST_NUMBER` once the numbers have run out.
     next: u64,
     period: Option<Period>,
-    pace: Option<Pace>,
+    limiter: Option<RateLimiter>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Refusal {
+pub enum DrawError {
     TooFast { rate: u64 },
     AboveRate { rate: u64 },
     Exhausted,
@@ -46,58 +58,62 @@ pub enum Refusal {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Sequence {
-    pub shape: Shape,
+    pub options: SequenceOptions,
     pub progress: Progress,
 }
 
 impl Sequence {
     /// Without a rate there is no limit, and no skip after a recovery.
-    pub fn new(shape: Shape, rate: Option<u64>, now: Micros) -> Result<Self, Refusal> {
-        let calendar = shape.calendar.as_ref();
+    pub fn new(
+        options: SequenceOptions,
+        rate: Option<u64>,
+        now: Micros,
+    ) -> Result<Self, DrawError> {
+        let calendar = options.calendar.as_ref();
         let period =
-            calendar.map(|calendar| calendar.period_at(now / 1_000).ok_or(Refusal::NoCalendar));
+            calendar.map(|calendar| calendar.period_at(now / 1_000).ok_or(DrawError::NoCalendar));
         let progress = Progress {
-            next: shape.start,
+            next: options.start,
             period: period.transpose()?,
-            pace: rate.map(|rate| Pace::new(rate, now)),
+            limiter: rate.map(|rate| RateLimiter::new(rate, now)),
         };
-        Ok(Self { shape, progress })
+        Ok(Self { options, progress })
     }
 
     /// The progress as it stands once any new period has opened.
-    pub fn progress_at(&self, now: Millis) -> Result<Progress, Refusal> {
+    pub fn progress_at(&self, now: Millis) -> Result<Progress, DrawError> {
         let mut progress = self.progress;
-        if let (Some(calendar), Some(open)) = (&self.shape.calendar, progress.period)
+        if let (Some(calendar), Some(open)) = (&self.options.calendar, progress.period)
             && open.ends_at <= now
         {
-            let period = calendar.period_at(now).ok_or(Refusal::NoCalendar)?;
+            let period = calendar.period_at(now).ok_or(DrawError::NoCalendar)?;
             if period.label > open.label {
                 progress.period = Some(period);
-                progress.next = self.shape.start;
+                progress.next = self.options.start;
                 progress.skip(
                     progress
-                        .pace
-                        .map_or(0, |pace| pace.lost_since(period.starts_at)),
+                        .limiter
+                        .map_or(0, |limiter| limiter.lost_since(period.starts_at)),
                 );
             }
         }
         Ok(progress)
     }
 
-    pub fn draw(&mut self, count: u64, now: Micros) -> Result<RangeInclusive<u64>, Refusal> {
+    pub fn draw(&mut self, count: u64, now: Micros) -> Result<RangeInclusive<u64>, DrawError> {
         let mut progress = self.progress_at(now / 1_000)?;
         let numbers = progress.next..=progress.next + count - 1;
         if *numbers.end() > LAST_NUMBER {
-            return Err(Refusal::Exhausted);
+            return Err(DrawError::Exhausted);
         }
-        if let Some(pace) = &mut progress.pace {
-            let rate = pace.rate();
+        if let Some(limiter) = &mut progress.limiter {
+            let rate = limiter.rate();
             if count > rate {
-                return Err(Refusal::AboveRate { rate });
+                return Err(DrawError::AboveRate { rate });
             }
-            *pace = pace
+            *limiter = limiter
                 .after_issuing(count, now)
-                .ok_or(Refusal::TooFast { rate })?;
+                .ok_or(DrawError::TooFast { rate })?;
         }
         progress.next += count;
         self.progress = progress;
@@ -105,7 +121,7 @@ impl Sequence {
     }
 
     /// Whether that raised the counter.
-    pub fn advance(&mut self, floor: u64, now: Millis) -> Result<bool, Refusal> {
+    pub fn advance(&mut self, floor: u64, now: Millis) -> Result<bool, DrawError> {
         let progress = self.progress_at(now)?;
         let raised = progress.next <= floor;
         if raised {
@@ -116,18 +132,20 @@ impl Sequence {
     }
 
     pub fn has_text(&self) -> bool {
-        self.shape.prefix.is_some() || self.shape.width.is_some() || self.shape.calendar.is_some()
+        self.options.prefix.is_some()
+            || self.options.width.is_some()
+            || self.options.calendar.is_some()
     }
 
     /// The text of a number that was just drawn.
-    pub fn spell(&self, number: u64, out: &mut Writer) {
+    pub fn format(&self, number: u64, out: &mut Writer) {
         let mut digits = itoa::Buffer::new();
-        out.raw(self.shape.prefix.as_deref().unwrap_or_default());
+        out.raw(self.options.prefix.as_deref().unwrap_or_default());
         if let Some(label) = self.progress.label() {
             out.raw(digits.format(label).as_bytes());
         }
         let digits = digits.format(number).as_bytes();
-        for _ in digits.len() as u64..self.shape.width.unwrap_or(0) {
+        for _ in digits.len() as u64..self.options.width.unwrap_or(0) {
             out.byte(b'0');
         }
         out.raw(digits);
@@ -145,7 +163,12 @@ impl Progress {
     }
 
     pub fn rate(&self) -> Option<u64> {
-        self.pace.map(|pace| pace.rate())
+        self.limiter.map(|limiter| limiter.rate())
+    }
+
+    /// Whether a sequence with these options can have made this progress.
+    pub fn suits(&self, options: &SequenceOptions) -> bool {
+        options.calendar.is_some() == self.period.is_some()
     }
 
     fn skip(&mut self, count: u64) {
@@ -155,14 +178,14 @@ impl Progress {
     pub fn encode(&self, out: &mut Writer) {
         out.word(self.next);
         out.optional(self.period.as_ref(), Period::encode);
-        out.optional(self.pace.as_ref(), Pace::encode);
+        out.optional(self.limiter.as_ref(), RateLimiter::encode);
     }
 
-    pub fn decode(input: &mut Reader) -> Result<Self, Damaged> {
+    pub fn decode(input: &mut Reader) -> Result<Self, Corrupt> {
         Ok(Self {
             next: input.word(0..=LAST_NUMBER + 1)?,
             period: input.optional(Period::decode)?,
-            pace: input.optional(Pace::decode)?,
+            limiter: input.optional(RateLimiter::decode)?,
         })
     }
 }
@@ -171,38 +194,48 @@ impl Stored for Sequence {
     const KIND: Kind = Kind::Sequence;
 
     fn encode(&self, out: &mut Writer) {
-        let shape = &self.shape;
-        out.number(shape.start);
-        out.optional(shape.prefix.as_ref(), |prefix, out| out.string(prefix));
-        out.optional(shape.width.as_ref(), |&width, out| out.number(width));
-        out.optional(shape.calendar.as_ref(), Calendar::encode);
+        let options = &self.options;
+        out.number(options.start);
+        out.optional(options.prefix.as_ref(), |prefix, out| out.string(prefix));
+        out.optional(options.width.as_ref(), |&width, out| out.number(width));
+        out.optional(options.calendar.as_ref(), Calendar::encode);
         self.progress.encode(out);
     }
 
-    fn decode(input: &mut Reader) -> Result<Self, Damaged> {
-        let shape = Shape {
+    fn decode(input: &mut Reader, _: Format) -> Result<Self, Corrupt> {
+        let options = SequenceOptions {
             start: input.number(0..=LAST_NUMBER)?,
             prefix: input.optional(|input| input.string(MAX_PREFIX_BYTES).map(Box::from))?,
             width: input.optional(|input| input.number(1..=MAX_WIDTH))?,
             calendar: input.optional(Calendar::decode)?,
         };
         let progress = Progress::decode(input)?;
-        require(shape.calendar.is_some() == progress.period.is_some())?;
-        Ok(Self { shape, progress })
+        require(progress.suits(&options))?;
+        Ok(Self { options, progress })
     }
 
     fn heap_bytes(&self) -> usize {
-        let Shape {
+        let SequenceOptions {
             prefix, calendar, ..
-        } = &self.shape;
+        } = &self.options;
         prefix.as_ref().map_or(0, |prefix| prefix.len())
             + calendar.as_ref().map_or(0, |calendar| calendar.zone.len())
     }
 
     /// A period that has opened since is skipped into when it is first used.
     fn recover(&mut self, recovery: &Recovery) {
-        let pace = self.progress.pace.as_mut();
-        let lost = pace.map_or(0, |pace| pace.recover(recovery));
+        let limiter = self.progress.limiter.as_mut();
+        let lost = limiter.map_or(0, |limiter| limiter.recover(recovery));
         self.progress.skip(lost);
+    }
+}
+
+impl Object for Sequence {
+    fn survives_eviction(&self) -> bool {
+        true
+    }
+
+    fn into_value(self) -> Value {
+        Value::Sequence(self)
     }
 }

@@ -3,7 +3,7 @@
 use jiff::tz::{TimeZone, TimeZoneDatabase};
 use jiff::{Timestamp, ToSpan};
 
-use crate::model::codec::{Damaged, Reader, Writer};
+use crate::model::codec::{Corrupt, Reader, Writer};
 use crate::model::time::{self, Millis};
 
 const MAX_ZONE_BYTES: usize = 64;
@@ -75,10 +75,10 @@ impl Calendar {
         out.string(self.zone.as_bytes());
     }
 
-    pub fn decode(input: &mut Reader) -> Result<Self, Damaged> {
+    pub fn decode(input: &mut Reader) -> Result<Self, Corrupt> {
         let unit = input.one_of(&Unit::ALL)?;
         let zone = str::from_utf8(input.string(MAX_ZONE_BYTES)?)
-            .or(Err(Damaged))?
+            .or(Err(Corrupt))?
             .into();
         Ok(Self { unit, zone })
     }
@@ -91,7 +91,7 @@ impl Period {
         out.word(self.ends_at);
     }
 
-    pub fn decode(input: &mut Reader) -> Result<Self, Damaged> {
+    pub fn decode(input: &mut Reader) -> Result<Self, Corrupt> {
         Ok(Self {
             label: input.number(0..=99_991_231)?,
             starts_at: input.word(time::STORED)?,

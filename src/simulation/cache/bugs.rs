@@ -15,7 +15,7 @@ pub enum Bug {
     /// The command's last argument, a duration, is taken as 1 ms.
     CutsShort(&'static str),
     InvalidateDoesNothing,
-    AlarmNeverRings,
+    TimerNeverFires,
     ReplicaMissesAWrite,
 }
 
@@ -68,7 +68,7 @@ fn each_planted_bug_breaks_its_promise() {
         (Bug::Ignores("VERSION", 1), oracle::FLOOR),
         (Bug::CutsShort("CACHE.RENEW"), oracle::ONE_LEASE),
         (Bug::CutsShort("CACHE.BEGINWRITE"), oracle::MARKED),
-        (Bug::AlarmNeverRings, oracle::WAKE_UP),
+        (Bug::TimerNeverFires, oracle::WAKE_UP),
         (Bug::ReplicaMissesAWrite, oracle::REPLICA),
     ] {
         assert_caught(promise, |seed| run(seed, Some(bug)));

@@ -12,7 +12,7 @@ pub enum Bug {
     /// As with a plain `DEL`.
     AnyoneReleases,
     LastComeFirstServed,
-    AlarmNeverRings,
+    TimerNeverFires,
     NeverSweeps,
     HeirsClockLags,
     ReplicaMissesAWrite,
@@ -44,7 +44,7 @@ fn each_planted_bug_breaks_its_promise() {
         (Bug::OwnerIsPerConnection, oracle::RETRY),
         (Bug::AnyoneReleases, oracle::HOLDER),
         (Bug::LastComeFirstServed, oracle::ORDER),
-        (Bug::AlarmNeverRings, oracle::WAKE_UP),
+        (Bug::TimerNeverFires, oracle::WAKE_UP),
         (Bug::NeverSweeps, world::CLEANUP),
         (Bug::HeirsClockLags, oracle::FENCE),
         (Bug::ReplicaMissesAWrite, world::REPLICA),

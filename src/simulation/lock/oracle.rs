@@ -29,7 +29,7 @@ pub struct Hold {
 enum Bond {
     None,
     To(u64),
-    /// The connection has closed. Until the next alarm, a retry can still save the hold.
+    /// The connection has closed. Until the next timer, a retry can still save the hold.
     Broken,
 }
 
@@ -170,7 +170,7 @@ impl Oracle {
         }
     }
 
-    pub fn alarm_rings(&mut self) {
+    pub fn timer_fires(&mut self) {
         let is_broken = |hold: &&mut Hold| hold.bond == Bond::Broken;
         while let Some(hold) = self.holds.iter_mut().find(is_broken) {
             hold.bond = Bond::None;
@@ -181,7 +181,7 @@ impl Oracle {
         }
     }
 
-    pub fn alarm_has_rung(&self) -> Verdict {
+    pub fn timer_has_fired(&self) -> Verdict {
         let is_overdue = |waiter: &Waiter| waiter.deadline <= self.now || waiter.key_vanished;
         let mut heads = (0..KEYS).filter_map(|key| self.queue(key).next());
         let is_stalled = heads.any(|head| self.has_room(&head.request));
@@ -274,7 +274,7 @@ impl Oracle {
     }
 
     fn has_room(&self, request: &Request) -> bool {
-        let seats = match request.mode {
+        let max_holders = match request.mode {
             Mode::Exclusive => 1,
             Mode::Shared => usize::MAX,
             Mode::Permits(permits) => permits,
@@ -282,7 +282,7 @@ impl Oracle {
         let is_company =
             |it: &Hold| it.request.mode == request.mode && it.request.owner != request.owner;
         let has_room =
-            |&key: &usize| self.live(key).count() < seats && self.live(key).all(is_company);
+            |&key: &usize| self.live(key).count() < max_holders && self.live(key).all(is_company);
         request.keys.iter().all(has_room)
     }
 

@@ -79,9 +79,9 @@ impl World {
             _ => self.move_clock(),
         }
         self.deliver()?;
-        // Commands can get in between a deadline and the alarm for it.
+        // Commands can get in between a deadline and the timer for it.
         if self.rng.u8(..3) > 0 {
-            self.ring_alarm()?;
+            self.fire_timer()?;
         }
         self.replicate()
     }
@@ -90,7 +90,7 @@ impl World {
     pub fn wind_down(&mut self) -> Verdict {
         for _ in 0..2 {
             self.set_clock(self.latest_moment + 1_000);
-            self.ring_alarm()?;
+            self.fire_timer()?;
         }
         (0..KEYS).try_for_each(|key| self.sweep(key))?;
         let gauges = ["waiters", "queues", "bound_locks"].map(|name| self.primary.gauge(name));
@@ -199,15 +199,15 @@ impl World {
         self.primary.set_clock(moment);
     }
 
-    fn ring_alarm(&mut self) -> Verdict {
-        self.oracle.alarm_rings();
-        if self.bug != Some(Bug::AlarmNeverRings) {
-            self.primary.ring_alarm();
+    fn fire_timer(&mut self) -> Verdict {
+        self.oracle.timer_fires();
+        if self.bug != Some(Bug::TimerNeverFires) {
+            self.primary.fire_timer();
             // A waiter that gives up asks for another look at its queue.
-            self.primary.ring_alarm();
+            self.primary.fire_timer();
         }
         self.deliver()?;
-        self.oracle.alarm_has_rung()
+        self.oracle.timer_has_fired()
     }
 
     fn replicate(&mut self) -> Verdict {
@@ -246,7 +246,7 @@ impl World {
     }
 
     fn take_woken(&mut self) -> Vec<(u64, Replied)> {
-        let mut woken = self.primary.take_woken();
+        let mut woken = self.primary.take_woken(None);
         if self.bug == Some(Bug::LastComeFirstServed) {
             woken.reverse();
         }

@@ -36,7 +36,7 @@ fn a_header_with_any_byte_changed_is_refused_or_harmless() {
                 header[index] = byte;
                 match Filter::decode(&mut Reader::new(&header)) {
                     Ok(filter) => use_every_method(filter),
-                    Err(Damaged) => refused += 1,
+                    Err(Corrupt) => refused += 1,
                 }
             }
         }
@@ -72,7 +72,7 @@ fn a_write_outside_the_tables_is_refused() {
             filter.tables().next().unwrap().len(),
         );
         for (table, offset) in [(count, 0), (usize::MAX, 0), (0, len - 1), (0, usize::MAX)] {
-            assert_eq!(filter.write_table(table, offset, &[1, 1]), Err(Damaged));
+            assert_eq!(filter.write_table(table, offset, &[1, 1]), Err(Corrupt));
         }
         assert!(stored_form(&filter) == before);
     }

@@ -127,7 +127,7 @@ fn check_sizing<L: Layer>() {
     for step in 0..200 {
         let error = 0.4 * 0.87f64.powi(step);
         for capacity in [1, 30, 5_000] {
-            let layer = L::empty(L::shape_for(capacity, error, &[]), &[]).unwrap();
+            let layer = L::empty(L::size_for(capacity, error, &[]), &[]).unwrap();
             assert!(
                 layer.error(capacity) <= error,
                 "{capacity} items at {error}"

@@ -79,7 +79,7 @@ impl Oracle {
         promise(!holds_a_lease, "the holder of a live lease is never parked")
     }
 
-    /// To be asked once the module has had its alarm.
+    /// To be asked once the module has had its timer.
     pub fn still_waits(&self, key: usize, deadline: Ms) -> Verdict {
         promise(self.clock.now < deadline, WAKE_UP)?;
         (self.clock).owes(self.is_marked(key) || self.is_leased(key), WAKE_UP)

@@ -74,9 +74,9 @@ impl World {
             _ => self.move_clock(),
         }
         self.deliver()?;
-        // Commands can get in between a deadline and the alarm for it.
+        // Commands can get in between a deadline and the timer for it.
         if self.rng.u8(..4) > 0 {
-            self.ring_alarm()?;
+            self.fire_timer()?;
         }
         self.replicate()
     }
@@ -84,7 +84,7 @@ impl World {
     /// Everyone stops where they are, and time passes.
     pub fn wind_down(&mut self) -> Verdict {
         self.set_clock(self.primary.now() + 3_600_000);
-        self.ring_alarm()?;
+        self.fire_timer()?;
         let keyspace = self.primary.keyspace();
         let only_plain_strings = keyspace.values().all(|slot| slot.kind.is_none());
         let gauges = ["waiters", "queues", "leases", "budgets"].map(|it| self.primary.gauge(it));
@@ -110,9 +110,9 @@ impl World {
         self.ask(line).number(0) == 1
     }
 
-    fn ring_alarm(&mut self) -> Verdict {
-        if self.bug != Some(Bug::AlarmNeverRings) {
-            self.primary.ring_alarm();
+    fn fire_timer(&mut self) -> Verdict {
+        if self.bug != Some(Bug::TimerNeverFires) {
+            self.primary.fire_timer();
         }
         self.deliver()?;
         let mut waiters = self.waiters.values();

@@ -60,7 +60,7 @@ impl World {
     }
 
     pub(super) fn deliver(&mut self) -> Verdict {
-        for (client, reply) in self.primary.take_woken() {
+        for (client, reply) in self.primary.take_woken(None) {
             self.outcomes.insert(format!("woken {}", reply.0[0]));
             let waiter = self
                 .waiters

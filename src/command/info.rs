@@ -1,0 +1,24 @@
+//! The fields of `INFO cacheguard`, without their prefix.
+
+use super::context::CommandCtx;
+use super::server::Server;
+
+pub fn report<S: Server>(ctx: &mut CommandCtx<S>, mut field: impl FnMut(&str, u64)) {
+    let now = ctx.now();
+    let node = &mut *ctx.node;
+    node.loads.catch_up(now);
+    let stats = &node.stats;
+    stats.report_reads(&mut field);
+    field("refused_fills", stats.refused_fills);
+    field("expired_leases", node.loads.expired);
+    field("unguarded_loads", stats.unguarded_loads);
+    field("disarms", stats.disarms);
+    field("recoveries", stats.recoveries);
+    field("put_back", stats.put_back);
+    field("waiters", node.wait_queues.waiters() as u64);
+    field("queues", node.wait_queues.queues() as u64);
+    field("leases", node.loads.len() as u64);
+    field("budgets", node.loads.budgets() as u64);
+    field("bound_locks", node.bound_locks.len() as u64);
+    stats.report_load_times(&mut field);
+}

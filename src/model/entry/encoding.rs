@@ -1,0 +1,147 @@
+//! An entry's stored form, which is also its form in memory. The first byte says which parts
+//! follow, so a fresh value and nothing else takes about 14 bytes.
+//!
+//! ```text
+//! byte parts, then each part whose bit is set:
+//!    1 content  flag found; word fresh_until; number stale_ms; number refresh_ms;
+//!               optional { number idle_ms; word idle_until }
+//!    2 leases   number of them; each: word token, until, granted_at, not_after
+//!    4 marks    number of them; each: word token, until
+//!    8 floor    number version; number until
+//!   16 backoff  word until
+//!   32 settle   word until
+//! ```
+//!
+//! The value follows as a string of its own if the content is `found`.
+
+use super::{Content, Entry, Floor, Lease, MAX_LEASES, MAX_MARKS, MAX_VERSION, Mark};
+use crate::model::codec::{Corrupt, Reader, Writer, require};
+use crate::model::recovery::Recovery;
+use crate::model::stored::{Format, Kind, Stored};
+use crate::model::time::{self, NEVER};
+use crate::model::token::{self, Token};
+
+const CONTENT: u8 = 1;
+const LEASES: u8 = 1 << 1;
+const MARKS: u8 = 1 << 2;
+const FLOOR: u8 = 1 << 3;
+const BACKOFF: u8 = 1 << 4;
+const SETTLE: u8 = 1 << 5;
+
+impl Entry {
+    fn parts(&self) -> u8 {
+        let part = |bit, present| if present { bit } else { 0 };
+        part(CONTENT, self.content.is_some())
+            | part(LEASES, !self.leases.is_empty())
+            | part(MARKS, !self.marks.is_empty())
+            | part(FLOOR, self.floor.is_some())
+            | part(BACKOFF, self.backoff_until > 0)
+            | part(SETTLE, self.settle_until > 0)
+    }
+
+    fn decode_rare_parts(&mut self, parts: u8, input: &mut Reader) -> Result<(), Corrupt> {
+        let has = |part| parts & part != 0;
+        if has(LEASES) {
+            for _ in 0..input.number(1..=MAX_LEASES as u64)? {
+                self.leases.push(Lease {
+                    token: input.word(token::STORED)?,
+                    until: input.word(time::STORED)?,
+                    granted_at: input.word(time::STORED)?,
+                    not_after: input.word(0..=NEVER)?,
+                });
+            }
+        }
+        if has(MARKS) {
+            for _ in 0..input.number(1..=MAX_MARKS as u64)? {
+                self.marks.push(Mark {
+                    token: input.word(token::STORED)?,
+                    until: input.word(time::STORED)?,
+                });
+            }
+        }
+        if has(FLOOR) {
+            self.floor = Some(Floor {
+                version: input.number(0..=MAX_VERSION)?,
+                until: input.number(time::STORED)?,
+            });
+        }
+        if has(BACKOFF) {
+            self.backoff_until = input.word(time::STORED)?;
+        }
+        if has(SETTLE) {
+            self.settle_until = input.word(time::STORED)?;
+        }
+        let is_sound =
+            |lease: &Lease| lease.not_after == NEVER || time::STORED.contains(&lease.not_after);
+        require(self.leases.iter().all(is_sound))?;
+        require(parts == self.parts() && !(has(MARKS) && has(CONTENT | LEASES)))
+    }
+}
+
+impl Stored for Entry {
+    const KIND: Kind = Kind::Entry;
+
+    fn encode(&self, out: &mut Writer) {
+        out.byte(self.parts());
+        if let Some(content) = &self.content {
+            content.encode(out);
+        }
+        if !self.leases.is_empty() {
+            out.number(self.leases.len() as u64);
+            for lease in &self.leases {
+                out.word(lease.token);
+                out.word(lease.until);
+                out.word(lease.granted_at);
+                out.word(lease.not_after);
+            }
+        }
+        if !self.marks.is_empty() {
+            out.number(self.marks.len() as u64);
+            for mark in &self.marks {
+                out.word(mark.token);
+                out.word(mark.until);
+            }
+        }
+        if let Some(floor) = self.floor {
+            out.number(floor.version);
+            out.number(floor.until);
+        }
+        for deadline in [self.backoff_until, self.settle_until] {
+            if deadline > 0 {
+                out.word(deadline);
+            }
+        }
+    }
+
+    #[inline]
+    fn decode(input: &mut Reader, _: Format) -> Result<Self, Corrupt> {
+        let parts = input.byte()?;
+        let mut entry = Self::default();
+        if parts & CONTENT != 0 {
+            entry.content = Some(Content::decode(input)?);
+        }
+        if parts != CONTENT {
+            entry.decode_rare_parts(parts, input)?;
+        }
+        Ok(entry)
+    }
+
+    fn heap_bytes(&self) -> usize {
+        size_of_val(&*self.leases) + size_of_val(&*self.marks)
+    }
+
+    /// The invalidation that voided a lease may be among the lost writes.
+    fn recover(&mut self, _: &Recovery) {
+        self.leases.clear();
+    }
+
+    fn newest_token(&self) -> Token {
+        let leases = self.leases.iter().map(|lease| lease.token);
+        let marks = self.marks.iter().map(|mark| mark.token);
+        leases.chain(marks).max().unwrap_or(0)
+    }
+
+    fn has_value(&self) -> bool {
+        self.content.is_some_and(|content| content.found)
+    }
+}

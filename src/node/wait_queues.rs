@@ -1,0 +1,233 @@
+//! The blocked clients: a FIFO queue for each key, shared by leases and locks.
+//! Every operation is logarithmic in the number of waiters.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use rustc_hash::FxHashMap;
+
+use super::db_key::{ClientId, DbKey};
+use super::shrink::shrink;
+use crate::model::name::Name;
+use crate::model::time::{Millis, NEVER};
+
+/// Later arrivals have higher positions.
+pub type QueuePosition = u64;
+
+pub struct Waiter<R> {
+    pub client: ClientId,
+    pub db_key: DbKey,
+    pub deadline: Millis,
+    /// A lock's owner, by which a retry or a release on another connection finds this waiter.
+    pub owner: Option<Name>,
+    pub request: R,
+}
+
+struct Queue {
+    clients: BTreeMap<QueuePosition, ClientId>,
+    owners: BTreeMap<Name, ClientId>,
+    /// When what the queue waits for may have ended by itself.
+    recheck_at: Millis,
+}
+
+pub struct WaitQueues<R> {
+    waiters: FxHashMap<ClientId, (QueuePosition, Waiter<R>)>,
+    queues: HashMap<DbKey, Queue>,
+    deadlines: BTreeSet<(Millis, ClientId)>,
+    rechecks: BTreeSet<(Millis, DbKey)>,
+    /// Queues to recheck at once, since a flush or a swap may have changed any key.
+    suspects: Vec<DbKey>,
+    last_position: QueuePosition,
+}
+
+impl<R> Default for WaitQueues<R> {
+    fn default() -> Self {
+        Self {
+            waiters: FxHashMap::default(),
+            queues: HashMap::new(),
+            deadlines: BTreeSet::new(),
+            rechecks: BTreeSet::new(),
+            suspects: Vec::new(),
+            last_position: 0,
+        }
+    }
+}
+
+impl<R> WaitQueues<R> {
+    pub fn is_empty(&self) -> bool {
+        self.waiters.is_empty()
+    }
+
+    pub fn waiters(&self) -> usize {
+        self.waiters.len()
+    }
+
+    pub fn queues(&self) -> usize {
+        self.queues.len()
+    }
+
+    pub fn waiting_at(&self, db_key: &DbKey) -> usize {
+        self.queues
+            .get(db_key)
+            .map_or(0, |queue| queue.clients.len())
+    }
+
+    /// Queues the waiter last, or in the place of the one with its owner, which is returned.
+    pub fn join(&mut self, waiter: Waiter<R>) -> Option<Waiter<R>> {
+        let owner = waiter.owner.as_ref();
+        let twin = owner
+            .and_then(|owner| self.find(&waiter.db_key, owner))
+            .map(|twin| twin.client);
+        let replaced = twin.and_then(|client| self.waiters.remove(&client));
+        self.last_position += 1;
+        let mut position = self.last_position;
+        if let Some((first_position, first)) = &replaced {
+            self.deadlines.remove(&(first.deadline, first.client));
+            position = *first_position;
+        }
+        let queue = self
+            .queues
+            .entry(waiter.db_key.clone())
+            .or_insert_with(|| Queue {
+                clients: BTreeMap::new(),
+                owners: BTreeMap::new(),
+                recheck_at: NEVER,
+            });
+        queue.clients.insert(position, waiter.client);
+        queue
+            .owners
+            .extend(owner.map(|owner| (owner.clone(), waiter.client)));
+        self.deadlines.insert((waiter.deadline, waiter.client));
+        self.waiters.insert(waiter.client, (position, waiter));
+        replaced.map(|(_, first)| first)
+    }
+
+    pub fn leave(&mut self, client: ClientId) -> Option<Waiter<R>> {
+        let (position, waiter) = self.waiters.remove(&client)?;
+        self.deadlines.remove(&(waiter.deadline, client));
+        let queue = self.queues.get_mut(&waiter.db_key)?;
+        queue.clients.remove(&position);
+        if let Some(owner) = &waiter.owner {
+            queue.owners.remove(owner);
+        }
+        if queue.clients.is_empty() {
+            self.recheck_at(&waiter.db_key, NEVER);
+            self.queues.remove(&waiter.db_key);
+        }
+        Some(waiter)
+    }
+
+    pub fn find(&self, db_key: &DbKey, owner: &[u8]) -> Option<&Waiter<R>> {
+        let client = self.queues.get(db_key)?.owners.get(owner)?;
+        self.waiters.get(client).map(|(_, waiter)| waiter)
+    }
+
+    /// The first in the queue behind `position`; zero finds its head.
+    pub fn behind(
+        &self,
+        db_key: &DbKey,
+        position: QueuePosition,
+    ) -> Option<(QueuePosition, &Waiter<R>)> {
+        let (_, client) = self
+            .queues
+            .get(db_key)?
+            .clients
+            .range(position + 1..)
+            .next()?;
+        self.waiters
+            .get(client)
+            .map(|(position, waiter)| (*position, waiter))
+    }
+
+    pub fn recheck_at(&mut self, db_key: &DbKey, moment: Millis) {
+        let Some(queue) = self.queues.get_mut(db_key) else {
+            return;
+        };
+        let planned = std::mem::replace(&mut queue.recheck_at, moment);
+        self.rechecks.remove(&(planned, db_key.clone()));
+        if moment != NEVER {
+            self.rechecks.insert((moment, db_key.clone()));
+        }
+    }
+
+    /// Brings the queue's recheck forward, if it is planned for later.
+    pub fn recheck_by(&mut self, db_key: &DbKey, moment: Millis) {
+        if self
+            .queues
+            .get(db_key)
+            .is_some_and(|queue| moment < queue.recheck_at)
+        {
+            self.recheck_at(db_key, moment);
+        }
+    }
+
+    pub fn recheck_all(&mut self) {
+        self.suspects = self.queues.keys().cloned().collect();
+    }
+
+    /// When a queue is next to be rechecked.
+    pub fn next_recheck(&self) -> Millis {
+        let planned = self.rechecks.first().map_or(NEVER, |(at, _)| *at);
+        if self.suspects.is_empty() { planned } else { 0 }
+    }
+
+    /// A queue whose recheck is due. The caller plans its next one.
+    pub fn pop_recheck(&mut self, now: Millis) -> Option<DbKey> {
+        let due = self.rechecks.first().filter(|(at, _)| *at <= now);
+        let db_key = due
+            .map(|(_, db_key)| db_key.clone())
+            .or_else(|| self.suspects.pop())?;
+        self.recheck_at(&db_key, NEVER);
+        Some(db_key)
+    }
+
+    pub fn next_deadline(&self) -> Option<(Millis, ClientId)> {
+        self.deadlines.first().copied()
+    }
+
+    pub fn shrink(&mut self) {
+        shrink(&mut self.waiters);
+        shrink(&mut self.queues);
+        self.suspects.shrink_to_fit();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn waiter(client: ClientId, owner: &str) -> Waiter<()> {
+        Waiter {
+            client,
+            db_key: DbKey::new(0, b"key"),
+            deadline: 100 + client,
+            owner: Some(Name::from_slice(owner.as_bytes())),
+            request: (),
+        }
+    }
+
+    #[test]
+    fn a_retry_keeps_the_place_and_leavers_leave_nothing() {
+        let (mut wait_queues, db_key) = (WaitQueues::default(), DbKey::new(0, b"key"));
+        for (client, owner) in [(1, "a"), (2, "b"), (3, "c")] {
+            assert!(wait_queues.join(waiter(client, owner)).is_none());
+        }
+        wait_queues.recheck_by(&db_key, 50);
+        assert_eq!(
+            wait_queues.join(waiter(4, "a")).map(|first| first.client),
+            Some(1)
+        );
+        assert_eq!(wait_queues.next_deadline(), Some((102, 2)));
+
+        let mut served = Vec::new();
+        while let Some((_, &Waiter { client, .. })) = wait_queues.behind(&db_key, 0) {
+            served.push(client);
+            wait_queues.leave(client);
+        }
+        assert_eq!(served, [4, 2, 3]);
+        assert_eq!((wait_queues.waiters(), wait_queues.queues()), (0, 0));
+        assert_eq!(
+            (wait_queues.next_recheck(), wait_queues.next_deadline()),
+            (NEVER, None)
+        );
+    }
+}
