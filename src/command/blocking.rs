@@ -10,6 +10,7 @@ use std::rc::Rc;
 
 use super::context::CommandCtx;
 use super::error::Error;
+use super::memory::has_room_for_waiters;
 use super::reply::DeferredReply;
 use super::server::{Server, WriteCheck};
 use super::spec::Arg;
@@ -59,7 +60,8 @@ pub fn waiters_on<S: Server>(ctx: &CommandCtx<S>, name: &S::Str) -> usize {
 
 /// Whether one more client may be blocked on this node.
 pub fn has_room<S: Server>(ctx: &CommandCtx<S>) -> bool {
-    (ctx.node.wait_queues.waiters() as u64) < MAX_WAITERS.get()
+    let waiters = ctx.node.wait_queues.waiters() as u64 + 1;
+    waiters <= MAX_WAITERS.get() && has_room_for_waiters(ctx.server, waiters)
 }
 
 /// Blocks the caller. `recheck_at` is when the obstacle ends, if nobody removes it first.
@@ -111,7 +113,8 @@ fn serve_queue<S: Server>(ctx: &mut CommandCtx<S>, name: &S::Str, scope: ServeSc
     let (mut position, mut served, mut recheck_at, mut shared_value) = (0, 0, NEVER, None);
     while let Some((next, waiter)) = ctx.node.wait_queues.behind(&db_key, position) {
         if served == BATCH && scope == ServeScope::Front {
-            recheck_at = ctx.now() + 1;
+            // The timer goes on with the rest.
+            recheck_at = 0;
             break;
         }
         let (client, request) = (waiter.client, waiter.request.clone());
@@ -191,10 +194,10 @@ pub fn stop_waiting<S: Server>(ctx: &mut CommandCtx<S>, client: ClientId) -> Opt
     let waiter = ctx.node.wait_queues.leave(client)?;
     Some(match &*waiter.request {
         Request::Read(_) => cache::timeout_reply(ctx),
-        Request::Lock(_) => {
+        Request::Lock(request) => {
             // Those behind it may be able to share the lock with its holders.
             recheck_soon(ctx, &waiter.db_key);
-            DeferredReply::Lock(None)
+            lock::timeout_reply(ctx, &waiter.db_key, request)
         }
     })
 }

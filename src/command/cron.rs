@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::context::CommandCtx;
 use super::server::Server;
-use super::{blocking, lock, recovery};
+use super::{blocking, guard, handover, lock, node_sync, recovery};
 use crate::model::time::{Millis, NEVER};
 use crate::node::BATCH;
 
@@ -21,7 +21,11 @@ const BOUND_CHECKS_PER_CRON: usize = 100;
 pub fn on_timer<S: Server>(ctx: &mut CommandCtx<S>) {
     let (server, now, may_write) = (ctx.server, ctx.now(), ctx.may_write());
     let slice_ends = server.monotonic() + SLICE;
-    recovery::replicate_pending(ctx);
+    // A server that doesn't use the module sends nothing of ours, to replicas that may lack it.
+    if server.has_held_values() {
+        recovery::replicate_pending(ctx);
+    }
+    node_sync::broadcast_pending(ctx);
     // In order of urgency. A waiter that can be served is, even if its deadline has passed too.
     while (may_write && write_step(ctx))
         || blocking::time_out_next(ctx)
@@ -48,8 +52,13 @@ fn write_step<S: Server>(ctx: &mut CommandCtx<S>) -> bool {
 
 fn cleanup_step<S: Server>(ctx: &mut CommandCtx<S>) -> bool {
     let due = ctx.server.pop_due_key();
-    due.map(|db_key| ctx.with_key(&db_key, lock::expire))
-        .is_some()
+    let visit = |ctx: &mut CommandCtx<S>, name: &S::Str| {
+        if !guard::note_ttl(ctx, name) {
+            lock::expire(ctx, name);
+        }
+    };
+    due.map(|db_key| ctx.with_key(&db_key, visit)).is_some()
+        || node_sync::resend_next(ctx)
         || lock::check_next_bound(ctx)
 }
 
@@ -58,6 +67,11 @@ pub fn on_cron<S: Server>(ctx: &mut CommandCtx<S>) {
     if ctx.server.is_cluster() {
         ctx.node.bound_locks.suspect_next(BOUND_CHECKS_PER_CRON);
     }
+    handover::on_cron(ctx);
+    recovery::on_cron(ctx);
     on_timer(ctx);
+    let now = ctx.now();
+    ctx.node.windows.expire(now);
+    ctx.node.outbox.expire(now);
     ctx.node.shrink();
 }

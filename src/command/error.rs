@@ -58,6 +58,10 @@ pub enum Error {
 
     #[error("OOM command not allowed when used memory > 'maxmemory'")]
     OutOfMemory,
+    #[error(
+        "OOM {0} can't be evicted, and have used up their part of cacheguard.max-pinned-percent"
+    )]
+    TooMuchPinned(&'static str),
     #[error("OOM {0}")]
     FilterRefused(MemoryRefusal),
     #[error("OOM {0}; the guard is now disarmed")]
@@ -71,6 +75,17 @@ pub enum Error {
     NoRebuild,
     #[error("ERR the filter has {items} items, fewer than MINITEMS {min}")]
     TooFewItems { items: u64, min: u64 },
+    #[error("TRYAGAIN the replaced primary may still be taking adds; try again in {ms} ms")]
+    InMargin { ms: u64 },
+    #[error("ERR the rebuild was started with KEEP, and can only be armed with KEEP")]
+    KeepOnly,
+    #[error("ERR a follower can't arm this guard as it stands: {0}")]
+    NotForFollower(&'static str),
+    #[error(
+        "ERR this node already knows {} followers; retire one",
+        crate::node::followers::MAX_FOLLOWERS
+    )]
+    TooManyFollowers,
     #[error("ERR a Bloom filter can't delete; rebuild it as CUCKOO")]
     CannotDelete,
     #[error("ERR lines is UTF-16, so the rebuild is now void; save it as UTF-8")]
@@ -91,7 +106,13 @@ pub enum Error {
     OtherAcquisition,
     #[error("TRYAGAIN the lock's key vanished during the wait")]
     LockVanished,
-    #[error("TRYAGAIN too many clients are waiting (cacheguard.max-waiters)")]
+    #[error(
+        "TRYAGAIN a recovery may have lost this lock's holder; try again in {ms} ms, or pass QUARANTINE 0"
+    )]
+    Quarantined { ms: u64 },
+    #[error(
+        "TRYAGAIN too many clients are waiting, for cacheguard.max-waiters or for a full cache"
+    )]
     TooManyWaiters,
 
     #[error("NOSEQ no such sequence; SEQ.CREATE it, starting above every number already in use")]
@@ -107,6 +128,8 @@ pub enum Error {
     #[error("ERR the sequence's time zone can't place the server's present time")]
     NoCalendar,
 
+    #[error("ERR only a replica can take over from its primary")]
+    NotAReplica,
     #[error("READONLY a replica issues no token or serial number, even if it is writable")]
     ReadOnly,
     #[error("ERR this command is only accepted from a primary or the AOF")]

@@ -5,7 +5,6 @@
 use super::blocking;
 use super::context::CommandCtx;
 use super::server::Server;
-use crate::model::token::Token;
 use crate::node::db_key::{ClientId, Db, DbKey};
 
 pub fn on_disconnect<S: Server>(ctx: &mut CommandCtx<S>, client: ClientId) {
@@ -16,15 +15,7 @@ pub fn on_disconnect<S: Server>(ctx: &mut CommandCtx<S>, client: ClientId) {
 }
 
 /// Something other than our commands is removing, renaming or replacing one of our keys.
-/// `lease` is its newest lease, if it is a cache entry with one.
-pub fn on_unlink<S: Server>(
-    ctx: &mut CommandCtx<S>,
-    lease: Option<Token>,
-    db_key: impl FnOnce() -> DbKey,
-) {
-    if let Some(token) = lease {
-        ctx.node.loads.void(token);
-    }
+pub fn on_unlink<S: Server>(ctx: &mut CommandCtx<S>, db_key: impl FnOnce() -> DbKey) {
     if ctx.node.wait_queues.is_empty() && ctx.node.bound_locks.is_empty() {
         return;
     }

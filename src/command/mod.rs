@@ -16,14 +16,17 @@ pub mod error;
 pub mod events;
 pub mod eviction;
 mod guard;
+pub mod handover;
 pub mod info;
 mod lock;
 mod memory;
+pub mod node_sync;
 pub mod recovery;
 #[cfg(test)]
 mod reference;
 mod replication;
 pub mod reply;
+pub mod restore;
 mod routing;
 mod seq;
 pub mod server;
@@ -44,7 +47,7 @@ pub trait Command {
 /// Runs a command on the arguments after its name. The caller replies with the error, if any.
 #[inline]
 pub fn dispatch<C: Command, S: Server>(ctx: &mut CommandCtx<S>, args: &[&S::Str]) -> CommandResult {
-    if C::SPEC.access != Access::Read {
+    if !matches!(C::SPEC.access, Access::Read | Access::Node | Access::Admin) {
         recovery::replicate_pending(ctx);
     }
     C::run(ctx, Args::new(const { &C::SPEC }, args))?;
@@ -66,6 +69,9 @@ pub fn visit_all(visitor: &mut impl Visitor) {
     cache::visit_all(visitor);
     lock::visit_all(visitor);
     seq::visit_all(visitor);
+    visitor.visit::<guard::Heartbeat>();
+    visitor.visit::<guard::ListFollowers>();
+    visitor.visit::<handover::HandOver>();
     replication::visit_all(visitor);
     #[cfg(debug_assertions)]
     visitor.visit::<debug::Panic>();

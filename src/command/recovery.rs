@@ -3,17 +3,28 @@
 use std::mem::take;
 
 use super::context::CommandCtx;
+use super::handover;
 use super::server::Server;
 use crate::model::codec::Writer;
-use crate::model::recovery::Recovery;
+use crate::model::recovery::{Cause, Recovery};
 use crate::model::stored::Format;
+use crate::node::ModuleState;
+use crate::node::followers::Followers;
 use crate::node::grants::PendingGrants;
+use crate::node::handover::Handover;
+use crate::node::outbox::Outbox;
 use crate::node::record::RECOVER;
 use crate::node::settings::RECOVERY_MARGIN_MS;
 
 pub fn on_promoted<S: Server>(ctx: &mut CommandCtx<S>) {
     ctx.node.primary_since = Some(ctx.server.monotonic());
     ctx.node.evictions.expected = None;
+    ctx.node.followers = Followers::default();
+    if handover::is_lossless(ctx) {
+        ctx.node.stats.handovers += 1;
+    } else {
+        recover(ctx, Cause::Promotion, "a promotion");
+    }
 }
 
 pub fn on_demoted<S: Server>(ctx: &mut CommandCtx<S>) {
@@ -23,29 +34,32 @@ pub fn on_demoted<S: Server>(ctx: &mut CommandCtx<S>) {
     ctx.server
         .free_in_background(bound_locks.len() * 256, bound_locks);
     node.grants = PendingGrants::default();
-    node.unreplicated_recoveries.clear();
+    node.outbox = Outbox::default();
+    node.handover = Handover::default();
+    node.followers = Followers::default();
     node.loads.void_all(None);
 }
 
-/// Starts a recovery. `cause` completes "after ..." in the log.
+/// Starts a recovery. `event` completes "after ..." in the log.
 ///
 /// Replicas hear of it later. Anything replicated now would count as a write by the running
 /// command, and the server would send them that `REPLICAOF` too.
-pub fn recover<S: Server>(ctx: &mut CommandCtx<S>, cause: &str) {
+pub fn recover<S: Server>(ctx: &mut CommandCtx<S>, cause: Cause, event: &str) {
     let recovery = Recovery {
         at: ctx.now(),
         margin_ms: RECOVERY_MARGIN_MS.get(),
+        cause,
     };
     apply(ctx, recovery);
     ctx.node
         .tokens
         .skip_lost(ctx.server.now_us(), recovery.margin_ms * 1_000);
     ctx.node.stats.recoveries += 1;
-    ctx.node.unreplicated_recoveries.push(recovery);
+    ctx.node.outbox.recoveries.push(recovery);
     ctx.server.set_timer(0);
     ctx.server.warn(&format!(
-        "recovery after {cause}: guards without KEEP are disarmed until they are rebuilt, \
-         leases and rebuild tokens are void, and sequences skip ahead"
+        "recovery after {event}: cached values are stale, guards without KEEP are disarmed until \
+         they are rebuilt, leases are void, free locks are in quarantine, and sequences skip ahead"
     ));
 }
 
@@ -53,15 +67,45 @@ pub fn recover<S: Server>(ctx: &mut CommandCtx<S>, cause: &str) {
 pub fn apply<S: Server>(ctx: &mut CommandCtx<S>, recovery: Recovery) {
     ctx.server.recover(recovery);
     ctx.node.evictions.expected = None;
+    ctx.node.followers = Followers::default();
+    start_margin(ctx.node, recovery);
+}
+
+/// Margins that overlap make one, as long and as strict as both.
+pub fn start_margin(node: &mut ModuleState, recovery: Recovery) {
+    let known = node.last_recovery.unwrap_or(recovery);
+    let (first, last) = if known.at <= recovery.at {
+        (known, recovery)
+    } else {
+        (recovery, known)
+    };
+    let is_promotion = first.cause == Cause::Promotion && last.at < first.margin_ends_at();
+    node.last_recovery = Some(Recovery {
+        at: last.at,
+        margin_ms: last.margin_ends_at().max(first.margin_ends_at()) - last.at,
+        cause: if is_promotion {
+            Cause::Promotion
+        } else {
+            last.cause
+        },
+    });
+}
+
+/// Keeps a clock that steps back to before the recovery from stretching its margin.
+pub fn on_cron<S: Server>(ctx: &mut CommandCtx<S>) {
+    let now = ctx.now();
+    if let Some(recovery) = &mut ctx.node.last_recovery {
+        recovery.at = recovery.at.min(now);
+    }
 }
 
 /// Must come before anything else that this node replicates after a recovery.
 #[inline]
 pub fn replicate_pending<S: Server>(ctx: &mut CommandCtx<S>) {
-    if ctx.node.unreplicated_recoveries.is_empty() || !ctx.may_write() {
+    if ctx.node.outbox.recoveries.is_empty() || !ctx.may_write() {
         return;
     }
-    for recovery in take(&mut ctx.node.unreplicated_recoveries) {
+    for recovery in take(&mut ctx.node.outbox.recoveries) {
         let mut record = Writer::default();
         record.byte(Format::CURRENT as u8);
         recovery.encode(&mut record);

@@ -24,16 +24,15 @@ impl Visitor for Reference {
 
 fn describe(spec: &CommandSpec, page: &mut String) -> std::fmt::Result {
     let name = spec.name.to_uppercase();
-    writeln!(
-        page,
-        "\n## {name}\n\n    {name} {}\n",
-        join(spec.args, " ", synopsis)
-    )?;
+    let synopsis = format!("{name} {}", join(spec.args, " ", synopsis));
+    writeln!(page, "\n## {name}\n\n    {}\n", synopsis.trim_end())?;
     writeln!(page, "{}\n\nReply: {}\n", spec.summary, spec.reply)?;
     let access = match spec.access {
         Access::Read => "Read-only",
         Access::Allocates => "A write that a full server refuses",
-        _ => "A write",
+        Access::Node => "For one node, and not replicated",
+        Access::Admin => "An admin command for one node",
+        Access::Write | Access::Grants | Access::Blocks | Access::Internal => "A write",
     };
     writeln!(page, "{access}. {}.", spec.complexity)?;
     let args = spec.args.iter().flat_map(Arg::alternatives);

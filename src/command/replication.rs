@@ -6,7 +6,7 @@ use super::error::{CommandResult, Error};
 use super::reply::{Reply, send};
 use super::server::{Key, RedisStr, Server};
 use super::spec::{Access, Arg, CommandSpec, KeyAccess};
-use super::{Command, Visitor, eviction, guard, lock, recovery};
+use super::{Command, Visitor, eviction, guard, lock, node_sync, recovery};
 use crate::model::codec::{Corrupt, Reader};
 use crate::model::entry::{Entry, EntryDelta};
 use crate::model::guard::{Guard, GuardChange};
@@ -15,6 +15,7 @@ use crate::model::recovery::Recovery;
 use crate::model::sequence::{Progress, Sequence};
 use crate::model::stored::{Format, Kind, Object, Stored};
 use crate::model::token::Token;
+use crate::node::node_record::NODE;
 use crate::node::record::{APPLY, Op, RECOVER, Record, read_expiry};
 
 const KEY: Arg = Arg::key("key", KeyAccess::Write);
@@ -24,6 +25,7 @@ const BODY: Arg = Arg::bytes("body").option("", "");
 pub fn visit_all(visitor: &mut impl Visitor) {
     visitor.visit::<Apply>();
     visitor.visit::<Recover>();
+    visitor.visit::<Node>();
 }
 
 fn require_replication(server: &impl Server) -> CommandResult {
@@ -54,9 +56,9 @@ impl Command for Apply {
         let name = args.next(&KEY)?;
         let mut input = Reader::new(args.bytes(&CHANGE)?);
         let body = args.rest().first().map(|body| body.bytes());
-        let (_, op, event) = Record::open(&mut input)?;
+        let (format, op, event) = Record::open(&mut input)?;
         ctx.node.evictions.expected = None;
-        let token = apply(ctx, name, op, input, body)?;
+        let token = apply(ctx, name, (format, op), input, body)?;
         ctx.node.tokens.observe(token);
         server.replicate_verbatim();
         server.notify(name, event);
@@ -68,7 +70,7 @@ impl Command for Apply {
 fn apply<S: Server>(
     ctx: &mut CommandCtx<S>,
     name: &S::Str,
-    op: Op,
+    (format, op): (Format, Op),
     mut input: Reader,
     body: Option<&[u8]>,
 ) -> CommandResult<Token> {
@@ -85,7 +87,7 @@ fn apply<S: Server>(
             }
         }
         Op::Guard => {
-            let change = GuardChange::decode(&mut input)?;
+            let change = GuardChange::decode(&mut input, format)?;
             if let Some(guard) = key.get::<Guard>()? {
                 guard::apply(server, guard, change);
                 return Ok(guard.newest_token());
@@ -120,8 +122,12 @@ fn apply<S: Server>(
             key.store_entry(&entry, None, expires_at);
             return Ok(entry.newest_token());
         }
-        Op::Evicted if key.exists() => eviction::expect(ctx, name),
+        Op::Evicted if key.exists() => eviction::expect(ctx, name, input)?,
         Op::Evicted => {}
+        Op::Restoring => {
+            ctx.node.expected_restore =
+                Some((ctx.db_key(name), Recovery::decode(&mut input, format)?))
+        }
     }
     Ok(0)
 }
@@ -162,6 +168,26 @@ impl Command for Recover {
         let mut input = Reader::new(args.bytes(&CHANGE)?);
         let format = Format::from_number(input.byte()?)?;
         recovery::apply(ctx, Recovery::decode(&mut input, format)?);
+        ctx.server.replicate_verbatim();
+        send(ctx.server, Reply::Ok)
+    }
+}
+
+struct Node;
+
+impl Command for Node {
+    const SPEC: CommandSpec = CommandSpec {
+        name: NODE,
+        summary: "Carries the state that no key holds to replicas and the AOF.",
+        reply: "OK.",
+        complexity: "O(size of the change)",
+        access: Access::Internal,
+        args: &[CHANGE],
+    };
+
+    fn run<S: Server>(ctx: &mut CommandCtx<S>, mut args: Args<S::Str>) -> CommandResult {
+        require_replication(ctx.server)?;
+        node_sync::apply(ctx, args.bytes(&CHANGE)?)?;
         ctx.server.replicate_verbatim();
         send(ctx.server, Reply::Ok)
     }

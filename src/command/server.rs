@@ -6,9 +6,10 @@ use std::time::Duration;
 use super::reply::{DeferredReply, Reply};
 use crate::model::entry::Entry;
 use crate::model::recovery::Recovery;
-use crate::model::stored::{Object, Stored};
+use crate::model::stored::{Kind, Object, Stored};
 use crate::model::time::{Micros, Millis};
 use crate::node::db_key::{ClientId, Db, DbKey};
+use crate::node::handover::NodeId;
 use crate::node::record::Event;
 
 /// A string of the server's: an argument, or a key's name.
@@ -62,6 +63,9 @@ pub trait Key {
     /// Deletes it, if it exists.
     fn delete(&mut self);
 
+    /// Makes it the last choice of an LFU policy.
+    fn mark_popular(&mut self);
+
     /// Stores an entry with a new value or, for `None`, with the key's present one.
     fn store_entry(&mut self, entry: &Entry, value: Option<&[u8]>, expires_at: Millis) {
         match value {
@@ -85,6 +89,35 @@ pub enum WriteCheck {
     Elsewhere,
     /// Not for now: too few replicas, a disk error, or a cluster that is down.
     Refused,
+}
+
+/// `maxmemory` and its policy.
+#[derive(Clone, Copy, Default)]
+pub struct MemoryLimit {
+    /// Zero without a limit.
+    pub bytes: u64,
+    pub policy: Policy,
+}
+
+/// Which keys the server evicts.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Policy {
+    #[default]
+    NoEviction,
+    AllKeys,
+    /// Those with a TTL.
+    Volatile,
+    /// Those with the nearest TTL.
+    VolatileTtl,
+}
+
+/// What this node believes about another of its cluster.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Peer {
+    Primary,
+    Replica,
+    /// Unreachable, or unknown.
+    Failing,
 }
 
 /// The server, for one call from it: a command, a timer or an event.
@@ -114,6 +147,13 @@ pub trait Server: Sized {
     /// Asks what the server checks before a command, for a write that no command brought.
     fn check_write(&self, name: &Self::Str) -> WriteCheck;
 
+    /// The cluster node that this one replicates.
+    fn cluster_primary(&self) -> Option<NodeId>;
+    /// What this node believes about another.
+    fn cluster_peer(&self, id: &NodeId) -> Peer;
+    /// Sends node records to every other node of the cluster, with no confirmation.
+    fn broadcast(&self, records: &[u8]);
+
     /// Sends one reply, or one element of an open array or map.
     fn reply(&self, reply: Reply);
     /// Opens an array of `len` ones and zeros, and gives the function that sends each.
@@ -126,6 +166,10 @@ pub trait Server: Sized {
     fn replicate(&self, name: &Self::Str, record: &[u8], body: Option<&Self::Str>);
     /// Sends any other command to replicas and the AOF.
     fn replicate_command(&self, command: &str, args: &[&Self::Str]);
+    /// Sends a command to replicas, and not to the AOF.
+    fn send_to_replicas(&self, command: &str, args: &[&Self::Str]);
+    /// How much of its primary's stream a replica has applied. Slow.
+    fn replication_offset(&self) -> u64;
     /// Sends the running command to replicas and the AOF as it came.
     fn replicate_verbatim(&self);
     /// Moves the client's replication offset to the end, unless this call has replicated already.
@@ -139,6 +183,8 @@ pub trait Server: Sized {
 
     /// Adds a recovery to the log, so that it applies to every value now in memory.
     fn recover(&self, recovery: Recovery);
+    /// Whether this process has ever held a value of ours.
+    fn has_held_values(&self) -> bool;
     /// Takes the next key that is due from the expiry index. The caller reschedules its value.
     fn pop_due_key(&self) -> Option<DbKey>;
     /// From now on, has `eviction::on_deleted` called after each `DEL`.
@@ -170,10 +216,10 @@ pub trait Server: Sized {
 
     /// Used memory over `maxmemory`; zero without a limit.
     fn memory_ratio(&self) -> f64;
-    /// `maxmemory`; zero without a limit.
-    fn max_memory(&self) -> u64;
-    /// Whether the server makes room by evicting keys.
-    fn evicts(&self) -> bool;
+    /// The limit as it is configured now.
+    fn memory_limit(&self) -> MemoryLimit;
+    /// The memory of all values of this kind, with their keys. Entries count only with write marks.
+    fn bytes_of(&self, kind: Kind) -> u64;
     /// Frees something of about that size without making clients wait.
     fn free_in_background(&self, bytes: usize, garbage: impl Send + 'static);
     /// Hints to the CPU that this memory is about to be read.

@@ -33,6 +33,10 @@ pub enum Access {
     Blocks,
     /// Refused when the server is out of memory.
     Allocates,
+    /// Changes no key and replicates nothing, but changes the node.
+    Node,
+    /// As `Node`, for operators alone.
+    Admin,
     /// Not for ordinary clients.
     Internal,
 }

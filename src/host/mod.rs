@@ -37,6 +37,7 @@ use std::ffi::c_int;
 
 use redis_module::raw::{self, RedisModuleCtx, RedisModuleString};
 
+use crate::command::context::CommandCtx;
 use crate::command::server::Server;
 use crate::node::ModuleState;
 use api::context::Context;
@@ -96,9 +97,14 @@ fn load(server: &Context, argc: c_int) -> Result<(), String> {
     let seed = u64::from_le_bytes([a, b, c, d, e, f, g, h]);
     let is_primary = !server.has_flag(raw::REDISMODULE_CTX_FLAGS_SLAVE);
     let mut node = ModuleState::new(is_primary.then(|| server.monotonic()), seed);
+    api::server_info::refresh_config(server);
     let last_token = files::clean_shutdown::take_marker(server);
     let floor = files::token_floor::read(server);
     node.tokens.observe(last_token.or(floor).unwrap_or(0));
+    files::node_records::load(&mut CommandCtx {
+        server,
+        node: &mut node,
+    });
     state::init(server, node);
     callbacks::subscribe(server, last_token.is_some())
 }

@@ -7,18 +7,21 @@ use std::time::{Duration, Instant, SystemTime};
 
 use redis_module::raw;
 
+use super::api::cluster::{self, NodeInfo};
 use super::api::context::Context;
-use super::api::server_info::Section;
+use super::api::server_info::{self, Section};
 use super::api::string::{ModuleString, OwnedString, c_string};
 use super::api::{consumers, free, is_redis_7_0, prefetch};
 use super::callbacks::{blocked, keyspace, timer};
 use super::value::key::OpenKey;
-use super::value::{expiry, recoveries};
+use super::value::{expiry, recoveries, usage};
 use crate::command::reply::{DeferredReply, Reply};
-use crate::command::server::{Server, WriteCheck};
+use crate::command::server::{MemoryLimit, Peer, Server, WriteCheck};
 use crate::model::recovery::Recovery;
+use crate::model::stored::Kind;
 use crate::model::time::{Micros, Millis};
 use crate::node::db_key::{ClientId, Db, DbKey};
+use crate::node::handover::NodeId;
 use crate::node::record::{APPLY, Event};
 
 /// Enough answers to repay asking for the client's protocol.
@@ -79,6 +82,24 @@ impl Server for Context {
         }
     }
 
+    fn cluster_primary(&self) -> Option<NodeId> {
+        NodeInfo::myself(self)
+            .filter(NodeInfo::is_replica)
+            .map(|myself| myself.primary)
+    }
+
+    fn cluster_peer(&self, id: &NodeId) -> Peer {
+        match NodeInfo::of(self, id) {
+            Some(peer) if peer.is_replica() || peer.replicates_us(self) => Peer::Replica,
+            Some(peer) if !peer.is_failing() => Peer::Primary,
+            _ => Peer::Failing,
+        }
+    }
+
+    fn broadcast(&self, records: &[u8]) {
+        cluster::broadcast(self, records);
+    }
+
     #[inline(always)]
     fn reply(&self, reply: Reply) {
         self.send(reply);
@@ -121,17 +142,16 @@ impl Server for Context {
     }
 
     fn replicate_command(&self, command: &str, args: &[&ModuleString]) {
-        self.has_replicated.set(true);
-        // SAFETY: the context is valid, and `args` is an array of the server's string pointers.
-        unsafe {
-            api!(RedisModule_Replicate(
-                self.raw(),
-                c_string(command).as_ptr(),
-                c"v".as_ptr(),
-                args.as_ptr(),
-                args.len()
-            ))
-        };
+        self.propagate(command, c"v", args);
+    }
+
+    fn send_to_replicas(&self, command: &str, args: &[&ModuleString]) {
+        self.propagate(command, c"Av", args);
+    }
+
+    fn replication_offset(&self) -> u64 {
+        let offset = Section::read(self, c"replication").number(c"master_repl_offset");
+        offset.unwrap_or(0)
     }
 
     fn replicate_verbatim(&self) {
@@ -179,6 +199,10 @@ impl Server for Context {
 
     fn recover(&self, recovery: Recovery) {
         recoveries::push(recovery);
+    }
+
+    fn has_held_values(&self) -> bool {
+        recoveries::has_held_values()
     }
 
     fn pop_due_key(&self) -> Option<DbKey> {
@@ -258,14 +282,13 @@ impl Server for Context {
         unsafe { api!(RedisModule_GetUsedMemoryRatio()) }.into()
     }
 
-    fn max_memory(&self) -> u64 {
-        Section::read(self, c"memory")
-            .number(c"maxmemory")
-            .unwrap_or(0)
+    #[inline]
+    fn memory_limit(&self) -> MemoryLimit {
+        server_info::memory_limit(self)
     }
 
-    fn evicts(&self) -> bool {
-        self.has_flag(raw::REDISMODULE_CTX_FLAGS_EVICT)
+    fn bytes_of(&self, kind: Kind) -> u64 {
+        usage::bytes_of(kind)
     }
 
     fn free_in_background(&self, bytes: usize, garbage: impl Send + 'static) {

@@ -171,6 +171,10 @@ impl<'a> Reader<'a> {
         self.0
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn finish(self) -> Result<(), Corrupt> {
         require(self.0.is_empty())
     }

@@ -1,23 +1,31 @@
 //! A guard: a filter, whether it may block, and the generation being rebuilt beside it.
 //!
 //! ```text
-//! header   byte state; filter; optional { word token; filter }   the second is the rebuild
-//! tables   those of the filter, then those of the rebuild
+//! header    byte state; filter; optional rebuild; optional string follower (since format 2)
+//! rebuild   word token; filter; flag keep_only (since format 2)
+//! tables    those of the filter, then those of the rebuild
 //!
-//! change   byte 0, byte state            Become
-//!          byte 1, byte state            SwapIn
-//!          byte 2, word token, filter    StartRebuild
-//!          byte 3                        VoidRebuild
+//! change    byte 0, byte state                 Become
+//!           byte 1, byte state                 SwapIn
+//!           byte 2, rebuild                    StartRebuild
+//!           byte 3                             VoidRebuild
+//!           byte 4, optional string follower   Follow
 //! ```
 //!
 //! [`filter`](super::filter) has the layout of a filter.
 
 use super::codec::{Corrupt, Reader, Writer};
 use super::filter::Filter;
-use super::recovery::Recovery;
+use super::recovery::{Cause, Recovery};
 use super::stored::{Format, Kind, Object, Stored};
+use super::time::Millis;
 use super::token::{self, Token};
 use super::value::Value;
+
+pub const MAX_FOLLOWER_BYTES: usize = 128;
+
+/// How often the timer looks whether a guard has been given a TTL.
+const TTL_CHECK_MS: Millis = 1_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum GuardResult {
@@ -33,19 +41,29 @@ pub enum State {
     /// Armed for a set that doesn't change, so lost or lagging writes can't matter.
     Kept,
     NeverArmed,
+    /// By a person, with `GUARD.DISARM`.
     Disarmed,
     RefusedAnAdd,
     Recovered,
+    /// Whoever feeds it has said that it lacks items.
+    Incomplete,
+    /// A probe found a row that it lacked.
+    MissedARow,
+    /// From an old `DUMP`.
+    Restored,
 }
 
 impl State {
-    const ALL: [Self; 6] = [
+    const ALL: [Self; 9] = [
         Self::Armed,
         Self::Kept,
         Self::NeverArmed,
         Self::Disarmed,
         Self::RefusedAnAdd,
         Self::Recovered,
+        Self::Incomplete,
+        Self::MissedARow,
+        Self::Restored,
     ];
 
     pub fn is_armed(self) -> bool {
@@ -60,20 +78,34 @@ impl State {
 pub struct Rebuild {
     pub token: Token,
     pub filter: Filter,
+    /// It is of a set that doesn't change, and so may only be armed with `KEEP`.
+    pub keep_only: bool,
 }
 
 impl Rebuild {
     fn encode(&self, out: &mut Writer) {
         out.word(self.token);
         self.filter.encode(out);
+        out.flag(self.keep_only);
     }
 
-    fn decode(input: &mut Reader) -> Result<Self, Corrupt> {
+    fn decode(input: &mut Reader, format: Format) -> Result<Self, Corrupt> {
         Ok(Self {
             token: input.word(token::STORED)?,
             filter: Filter::decode(input)?,
+            keep_only: format >= Format::V2 && input.flag()?,
         })
     }
+}
+
+type Follower = Option<Box<[u8]>>;
+
+fn encode_follower(follower: &Follower, out: &mut Writer) {
+    out.optional(follower.as_ref(), |name, out| out.string(name));
+}
+
+fn decode_follower(input: &mut Reader) -> Result<Follower, Corrupt> {
+    input.optional(|input| input.string(MAX_FOLLOWER_BYTES).map(Box::from))
 }
 
 /// Everything that happens to a guard but the adding and deleting of items.
@@ -83,6 +115,8 @@ pub enum GuardChange {
     SwapIn(State),
     StartRebuild(Box<Rebuild>),
     VoidRebuild,
+    /// Ties it to a follower, or to none.
+    Follow(Follower),
 }
 
 impl GuardChange {
@@ -95,15 +129,20 @@ impl GuardChange {
                 rebuild.encode(out);
             }
             Self::VoidRebuild => out.byte(3),
+            Self::Follow(follower) => {
+                out.byte(4);
+                encode_follower(follower, out);
+            }
         }
     }
 
-    pub fn decode(input: &mut Reader) -> Result<Self, Corrupt> {
+    pub fn decode(input: &mut Reader, format: Format) -> Result<Self, Corrupt> {
         Ok(match input.byte()? {
             0 => Self::Become(input.one_of(&State::ALL)?),
             1 => Self::SwapIn(input.one_of(&State::ALL)?),
-            2 => Self::StartRebuild(Box::new(Rebuild::decode(input)?)),
+            2 => Self::StartRebuild(Box::new(Rebuild::decode(input, format)?)),
             3 => Self::VoidRebuild,
+            4 => Self::Follow(decode_follower(input)?),
             _ => return Err(Corrupt),
         })
     }
@@ -112,6 +151,11 @@ impl GuardChange {
 pub struct Guard {
     pub filter: Filter,
     pub rebuild: Option<Box<Rebuild>>,
+    /// The follower that adds its items. It blocks only while that is alive and caught up.
+    pub follower: Follower,
+    /// Whether its key had a TTL when the timer last looked. Not stored: the server doesn't tell
+    /// a TTL during an eviction, and putting the guard back without it would prolong its life.
+    pub has_ttl: bool,
     state: State,
 }
 
@@ -120,22 +164,14 @@ impl Guard {
         Self {
             filter,
             rebuild: None,
+            follower: None,
+            has_ttl: false,
             state: State::NeverArmed,
         }
     }
 
     pub fn state(&self) -> State {
         self.state
-    }
-
-    pub fn check(&self, item: &[u8], on_primary: bool) -> GuardResult {
-        if !self.state.blocks(on_primary) {
-            GuardResult::Unguarded
-        } else if self.filter.contains(item) {
-            GuardResult::Pass
-        } else {
-            GuardResult::Blocked
-        }
     }
 
     pub fn rebuilding(&mut self, token: Token) -> Option<&mut Filter> {
@@ -145,7 +181,15 @@ impl Guard {
 
     /// It has lost items, or has grown layers that every lookup pays for.
     pub fn is_rebuild_due(&self) -> bool {
-        matches!(self.state, State::RefusedAnAdd | State::Recovered) || self.filter.layers() > 1
+        let may_lack_items = match self.state {
+            State::Armed | State::Kept | State::NeverArmed | State::Disarmed => false,
+            State::RefusedAnAdd
+            | State::Recovered
+            | State::Incomplete
+            | State::MissedARow
+            | State::Restored => true,
+        };
+        may_lack_items || self.filter.layers() > 1
     }
 
     /// Returns the generation that this retires, which may be too large to free in line.
@@ -153,8 +197,9 @@ impl Guard {
         let retired = match change {
             GuardChange::Become(state) => {
                 self.state = state;
-                // The refused item never reached the rebuild either.
-                self.rebuild.take_if(|_| state == State::RefusedAnAdd)
+                // What it lacks never reached the rebuild either.
+                self.rebuild
+                    .take_if(|_| matches!(state, State::RefusedAnAdd | State::Incomplete))
             }
             GuardChange::SwapIn(state) => self.rebuild.take().map(|mut rebuild| {
                 std::mem::swap(&mut self.filter, &mut rebuild.filter);
@@ -163,6 +208,10 @@ impl Guard {
             }),
             GuardChange::StartRebuild(rebuild) => self.rebuild.replace(rebuild),
             GuardChange::VoidRebuild => self.rebuild.take(),
+            GuardChange::Follow(follower) => {
+                self.follower = follower;
+                None
+            }
         };
         retired.map(|rebuild| rebuild.filter)
     }
@@ -180,13 +229,21 @@ impl Stored for Guard {
         out.byte(self.state as u8);
         self.filter.encode(out);
         out.optional(self.rebuild.as_deref(), Rebuild::encode);
+        encode_follower(&self.follower, out);
     }
 
-    fn decode(input: &mut Reader, _: Format) -> Result<Self, Corrupt> {
+    fn decode(input: &mut Reader, format: Format) -> Result<Self, Corrupt> {
         Ok(Self {
             state: input.one_of(&State::ALL)?,
             filter: Filter::decode(input)?,
-            rebuild: input.optional(Rebuild::decode)?.map(Box::new),
+            rebuild: input
+                .optional(|input| Rebuild::decode(input, format))?
+                .map(Box::new),
+            follower: match format {
+                Format::V1 => None,
+                Format::V2 => decode_follower(input)?,
+            },
+            has_ttl: false,
         })
     }
 
@@ -194,11 +251,13 @@ impl Stored for Guard {
         self.generations().map(Filter::bytes).sum::<u64>() as usize
     }
 
-    fn recover(&mut self, _: &Recovery) {
+    fn recover(&mut self, recovery: &Recovery) {
         self.rebuild = None;
-        if self.state == State::Armed {
-            self.state = State::Recovered;
-        }
+        self.state = match self.state {
+            State::Armed | State::Recovered if recovery.cause == Cause::OldDump => State::Restored,
+            State::Armed => State::Recovered,
+            unaffected => unaffected,
+        };
     }
 
     fn newest_token(&self) -> Token {
@@ -220,7 +279,11 @@ impl Stored for Guard {
 
 impl Object for Guard {
     fn survives_eviction(&self) -> bool {
-        false
+        !self.has_ttl && (self.state.is_armed() || self.rebuild.is_some())
+    }
+
+    fn due_at(&self, now: Millis) -> Option<Millis> {
+        Some(now + TTL_CHECK_MS)
     }
 
     fn into_value(self) -> Value {

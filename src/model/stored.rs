@@ -7,6 +7,7 @@
 //! |---|---|
 //! | header | the [`Format`] as one byte, then what [`Stored::encode`] writes |
 //! | value | a cache entry's bytes, if it has a value |
+//! | saved at | a word: the time, for a guard or a sequence in an RDB or a `DUMP`; since format 2 |
 //! | tables | a guard's filter bits, each table in chunks of 1 MiB |
 //!
 //! Released formats must load for ever. To change a layout, add a [`Format`], write only the new
@@ -22,15 +23,17 @@ use super::value::Value;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Format {
     V1 = 1,
+    V2 = 2,
 }
 
 impl Format {
     /// The one that we write.
-    pub const CURRENT: Self = Self::V1;
+    pub const CURRENT: Self = Self::V2;
 
     pub fn from_number(number: u8) -> Result<Self, Corrupt> {
         match number {
             1 => Ok(Self::V1),
+            2 => Ok(Self::V2),
             _ => Err(Corrupt),
         }
     }
@@ -48,6 +51,14 @@ pub enum Kind {
 
 impl Kind {
     pub const ALL: [Self; 4] = [Self::Guard, Self::Entry, Self::Lock, Self::Sequence];
+
+    /// Whether an old copy would give wrong answers, so that a saved one says when it was made.
+    pub fn is_dated(self) -> bool {
+        match self {
+            Self::Guard | Self::Sequence => true,
+            Self::Entry | Self::Lock => false,
+        }
+    }
 }
 
 /// A type that a key can hold.
@@ -114,7 +125,7 @@ pub trait Object: Stored {
     fn survives_eviction(&self) -> bool;
 
     /// When the timer must next look at it. It has no server TTL, which would invite eviction.
-    fn due_at(&self) -> Option<Millis> {
+    fn due_at(&self, _now: Millis) -> Option<Millis> {
         None
     }
 

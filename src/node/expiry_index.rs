@@ -101,10 +101,6 @@ impl ExpiryIndex {
         }
     }
 
-    pub fn len(&self) -> usize {
-        self.tickets
-    }
-
     pub fn has_lost(&self) -> bool {
         self.due.is_none() && self.tickets > self.indexed
     }

@@ -36,6 +36,10 @@ pub struct Load {
     /// `None` once the lease is void. The load still runs, so it still counts against its budget.
     pub holder: Option<ClientId>,
     pub budget: Option<Rc<[u8]>>,
+    /// It reloads a value that a recovery has made stale.
+    pub is_healing: bool,
+    /// The memory that it takes, with its key, none of which can be evicted.
+    pub bytes: u64,
 }
 
 #[derive(Default)]
@@ -46,6 +50,8 @@ pub struct InflightLoads {
     by_budget: BTreeMap<Rc<[u8]>, u64>,
     /// For each flushed database (`None` for all), the leases that are still to be voided.
     flushed: BTreeMap<Option<Db>, Range<Token>>,
+    healing: u64,
+    bytes: u64,
     /// Leases that ran out with no word from their holder.
     pub expired: u64,
 }
@@ -59,7 +65,13 @@ impl InflightLoads {
         self.by_budget.len()
     }
 
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
     pub fn begin(&mut self, token: Token, load: Load) {
+        self.healing += u64::from(load.is_healing);
+        self.bytes += load.bytes;
         if let Some(holder) = load.holder {
             *self.by_holder.entry(holder).or_default() += 1;
         }
@@ -86,7 +98,10 @@ impl InflightLoads {
 
     /// The lease can no longer fill.
     pub fn void(&mut self, token: Token) {
-        if let Some(load) = self.end(token).filter(|load| load.budget.is_some()) {
+        if let Some(load) = self
+            .end(token)
+            .filter(|load| load.budget.is_some() || load.is_healing)
+        {
             let holder = None;
             self.begin(token, Load { holder, ..load });
         }
@@ -108,6 +123,12 @@ impl InflightLoads {
     pub fn running(&mut self, budget: &[u8], now: Millis) -> u64 {
         self.catch_up(now);
         self.by_budget.get(budget).copied().unwrap_or(0)
+    }
+
+    /// How many loads are healing values after a recovery.
+    pub fn healing(&mut self, now: Millis) -> u64 {
+        self.catch_up(now);
+        self.healing
     }
 
     /// Applies a batch of expiries and flushes. Returns whether more may be due.
@@ -143,6 +164,8 @@ impl InflightLoads {
     fn end(&mut self, token: Token) -> Option<Load> {
         let load = self.loads.remove(&token)?;
         self.deadlines.remove(&(load.until, token));
+        self.healing -= u64::from(load.is_healing);
+        self.bytes -= load.bytes;
         if let Some(holder) = &load.holder
             && is_last(self.by_holder.get_mut(holder))
         {

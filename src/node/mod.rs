@@ -8,8 +8,13 @@ pub mod bound_locks;
 pub mod db_key;
 pub mod evictions;
 pub mod expiry_index;
+pub mod followers;
 pub mod grants;
+pub mod handover;
 pub mod inflight_loads;
+pub mod node_record;
+pub mod outbox;
+pub mod probes;
 pub mod record;
 pub mod recovery_log;
 pub mod requests;
@@ -17,19 +22,27 @@ pub mod settings;
 mod shrink;
 pub mod stats;
 pub mod wait_queues;
+pub mod windows;
 
 use std::rc::Rc;
 use std::time::Duration;
 
 use crate::model::recovery::Recovery;
+use crate::model::time::Millis;
 use crate::model::token::Tokens;
 use bound_locks::BoundLocks;
+use db_key::DbKey;
 use evictions::Evictions;
+use followers::Followers;
 use grants::PendingGrants;
+use handover::Handover;
 use inflight_loads::InflightLoads;
+use outbox::Outbox;
+use probes::Probes;
 use requests::Request;
 use stats::Stats;
 use wait_queues::WaitQueues;
+use windows::Windows;
 
 /// How many small steps of deferred work are done at once: about a millisecond's worth.
 pub const BATCH: usize = 500;
@@ -49,8 +62,15 @@ pub struct ModuleState {
     pub bound_locks: BoundLocks,
     pub grants: PendingGrants,
     pub evictions: Evictions,
-    /// Recoveries that replicas and the AOF have yet to be sent.
-    pub unreplicated_recoveries: Vec<Recovery>,
+    pub windows: Windows,
+    pub probes: Probes,
+    pub followers: Followers,
+    pub handover: Handover,
+    pub outbox: Outbox,
+    /// This node's own, or its primary's. Its margin may still be running.
+    pub last_recovery: Option<Recovery>,
+    /// On a replica: the primary has put the value of the next `RESTORE` through this recovery.
+    pub expected_restore: Option<(DbKey, Recovery)>,
 }
 
 impl ModuleState {
@@ -65,12 +85,24 @@ impl ModuleState {
             bound_locks: BoundLocks::default(),
             grants: PendingGrants::default(),
             evictions: Evictions::default(),
-            unreplicated_recoveries: Vec::new(),
+            windows: Windows::default(),
+            probes: Probes::default(),
+            followers: Followers::default(),
+            handover: Handover::default(),
+            outbox: Outbox::default(),
+            last_recovery: None,
+            expected_restore: None,
         }
     }
 
     pub fn is_primary(&self) -> bool {
         self.primary_since.is_some()
+    }
+
+    /// When the last recovery's margin ends or ended; zero without one.
+    pub fn margin_ends_at(&self) -> Millis {
+        self.last_recovery
+            .map_or(0, |recovery| recovery.margin_ends_at())
     }
 
     /// Gives back the memory that hash tables needed for a burst.

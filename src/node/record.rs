@@ -30,12 +30,14 @@ pub enum Op {
     Progress,
     /// An expiry and an `EntryDelta`.
     EntryDelta,
-    /// The `DEL` that follows is an eviction, which the primary has undone.
+    /// A moment and an expiry. The `DEL` that follows is an eviction, which the primary has undone.
     Evicted,
+    /// A `Recovery`, for the value of the `RESTORE` that follows.
+    Restoring,
 }
 
 impl Op {
-    const ALL: [Self; 8] = [
+    const ALL: [Self; 9] = [
         Self::Put,
         Self::Delete,
         Self::Table,
@@ -44,6 +46,7 @@ impl Op {
         Self::Progress,
         Self::EntryDelta,
         Self::Evicted,
+        Self::Restoring,
     ];
 }
 

@@ -31,4 +31,8 @@ pub struct LockRequest {
     pub group: u64,
     pub ttl_ms: Millis,
     pub bound: bool,
+    /// Whether the default quarantine after a recovery applies: it passed no `QUARANTINE`.
+    pub quarantine: bool,
+    /// It was blocked during a quarantine, when a free lock has waiters but no key.
+    pub may_create_key: bool,
 }

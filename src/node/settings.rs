@@ -21,7 +21,11 @@ pub static MAX_FILTER_BYTES: Setting = Setting::new("max-filter-bytes", 8 << 30,
 pub static RECOVERY_MARGIN_MS: Setting =
     Setting::new("recovery-margin-ms", 60_000, 0..=MAX_DURATION_MS);
 
-pub static ALL: [&Setting; 7] = [
+pub static RECOVERY_LOADS: Setting = Setting::new("recovery-loads", 16, 1..=1_000_000_000);
+pub static MAX_PINNED_PERCENT: Setting = Setting::new("max-pinned-percent", 25, 1..=75);
+pub static GUARD_PROBES_PER_SECOND: Setting = Setting::new("guard-probes-per-second", 3, 0..=1_000);
+
+pub static ALL: [&Setting; 10] = [
     &LEASE_MS,
     &LIFETIME_MS,
     &ABSENT_MS,
@@ -29,6 +33,9 @@ pub static ALL: [&Setting; 7] = [
     &MAX_WAITERS,
     &MAX_FILTER_BYTES,
     &RECOVERY_MARGIN_MS,
+    &RECOVERY_LOADS,
+    &MAX_PINNED_PERCENT,
+    &GUARD_PROBES_PER_SECOND,
 ];
 
 impl Setting {

@@ -39,7 +39,9 @@ pub struct Stats {
     pub unguarded_loads: u64,
     pub disarms: u64,
     pub recoveries: u64,
+    pub handovers: u64,
     pub put_back: u64,
+    pub probes: u64,
     loads: [u64; LOAD_BUCKETS_MS.len() + 1],
     load_ms_sum: u64,
 }

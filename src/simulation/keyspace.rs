@@ -103,7 +103,10 @@ impl Slot {
         }
         match self.kind? {
             Kind::Guard => of(self.get::<Guard>(log)),
-            Kind::Entry => None,
+            Kind::Entry => self
+                .get(log)
+                .filter(Entry::survives_eviction)
+                .map(Value::Entry),
             Kind::Lock => of(self.get::<Lock>(log)),
             Kind::Sequence => of(self.get::<Sequence>(log)),
         }
@@ -208,6 +211,8 @@ impl Key for OpenKey<'_> {
             slot.expires_at = moment;
         }
     }
+
+    fn mark_popular(&mut self) {}
 
     fn delete(&mut self) {
         self.slot = None;

@@ -8,12 +8,14 @@ use super::trace;
 use crate::command::context::CommandCtx;
 use crate::command::reply::Reply;
 use crate::command::server::Server;
-use crate::command::{self, Command, Visitor, blocking, cron, events, eviction, info, recovery};
-use crate::model::entry::Entry;
-use crate::model::stored::Stored;
+use crate::command::{
+    self, Command, Visitor, blocking, cron, events, eviction, info, node_sync, recovery,
+};
 use crate::model::time::Millis;
 use crate::node::ModuleState;
 use crate::node::db_key::{ClientId, DbKey};
+use crate::node::node_record::NodeRecord;
+use crate::node::windows::Scope;
 
 /// In 2040.
 pub const START: Millis = 2_208_988_800_000;
@@ -40,6 +42,8 @@ impl Machine {
         replica.node.tokens.observe(self.node.tokens.last());
         replica.server.keyspace.replace(self.keyspace());
         replica.server.now = self.now();
+        let records = NodeRecord::encode_all(node_sync::records(&self.node, Scope::Key(0), 0));
+        node_sync::apply(&mut replica.enter(), records.bytes()).expect("we wrote them");
         replica
     }
 
@@ -47,8 +51,14 @@ impl Machine {
         trace(format_args!("failover"));
         self.server.replicated.take();
         recovery::on_promoted(&mut self.enter());
-        recovery::recover(&mut self.enter(), "a promotion");
         recovery::replicate_pending(&mut self.enter());
+    }
+
+    /// A promotion in a planned failover. The caller has seen to it that nothing is lost.
+    pub fn take_over(&mut self) {
+        self.call(0, "CACHEGUARD.HANDOVER BEGIN 1000");
+        self.promote();
+        self.call(0, "CACHEGUARD.HANDOVER END");
     }
 
     pub fn now(&self) -> Millis {
@@ -161,7 +171,8 @@ impl Machine {
         }
     }
 
-    fn run(&mut self, client: ClientId, command: Vec<Word>) -> Replied {
+    /// As `call`, for arguments that a line can't hold.
+    pub fn run(&mut self, client: ClientId, command: Vec<Word>) -> Replied {
         self.server.client = client;
         self.server.command = command.clone();
         match (&*command[0].0, &command[1..]) {
@@ -198,8 +209,7 @@ impl Machine {
                 DbKey::new(0, &name.0),
                 self.server.recoveries.borrow().clone(),
             );
-            let lease = old.get::<Entry>(&log).map(|entry| entry.newest_token());
-            events::on_unlink(&mut self.enter(), lease, || db_key.clone());
+            events::on_unlink(&mut self.enter(), || db_key.clone());
             self.node.evictions.unlinked = Some((db_key, old.survivor(&log)));
         }
         true

@@ -5,6 +5,7 @@
 //! `CACHEGUARD_SEEDS=100000` runs that many instead of the usual few hundred.
 
 mod cache;
+mod guard;
 mod keyspace;
 mod lock;
 mod machine;

@@ -1,4 +1,4 @@
-//! What the commands need from a server, in memory: one database, and no memory limit.
+//! What the commands need from a server, in memory: one database, which is never full.
 
 use std::cell::{Cell, RefCell};
 use std::fmt;
@@ -7,10 +7,12 @@ use std::time::Duration;
 
 use super::keyspace::{Keyspace, OpenKey};
 use crate::command::reply::{DeferredReply, Reply};
-use crate::command::server::{RedisStr, Server, WriteCheck};
+use crate::command::server::{MemoryLimit, Peer, Policy, RedisStr, Server, WriteCheck};
 use crate::model::recovery::Recovery;
+use crate::model::stored::Kind;
 use crate::model::time::{Micros, Millis};
 use crate::node::db_key::{ClientId, Db, DbKey};
+use crate::node::handover::NodeId;
 use crate::node::record::{APPLY, Event};
 use crate::node::recovery_log::RecoveryLog;
 
@@ -100,6 +102,16 @@ impl Server for Simulated {
         WriteCheck::Allowed
     }
 
+    fn cluster_primary(&self) -> Option<NodeId> {
+        None
+    }
+
+    fn cluster_peer(&self, _: &NodeId) -> Peer {
+        Peer::Failing
+    }
+
+    fn broadcast(&self, _: &[u8]) {}
+
     fn reply(&self, reply: Reply) {
         self.reply.borrow_mut().0.push(match reply {
             Reply::Nil => "-".into(),
@@ -128,6 +140,14 @@ impl Server for Simulated {
         self.replicated.borrow_mut().push(self.command.clone());
     }
 
+    fn send_to_replicas(&self, command: &str, args: &[&Word]) {
+        self.replicate_command(command, args);
+    }
+
+    fn replication_offset(&self) -> u64 {
+        0
+    }
+
     fn advance_offset(&self) {}
 
     fn notify(&self, _: &Word, _: Event) {}
@@ -142,6 +162,10 @@ impl Server for Simulated {
 
     fn recover(&self, recovery: Recovery) {
         self.recoveries.borrow_mut().push(recovery);
+    }
+
+    fn has_held_values(&self) -> bool {
+        true
     }
 
     fn pop_due_key(&self) -> Option<DbKey> {
@@ -198,12 +222,15 @@ impl Server for Simulated {
         0.0
     }
 
-    fn max_memory(&self) -> u64 {
-        0
+    fn memory_limit(&self) -> MemoryLimit {
+        MemoryLimit {
+            bytes: 1 << 40,
+            policy: Policy::AllKeys,
+        }
     }
 
-    fn evicts(&self) -> bool {
-        false
+    fn bytes_of(&self, _: Kind) -> u64 {
+        0
     }
 
     fn free_in_background(&self, _: usize, _: impl Send + 'static) {}

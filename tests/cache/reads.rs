@@ -170,9 +170,10 @@ fn a_batch_that_fails_grants_nothing() {
 fn keys_named_like_options_are_keys() {
     play(
         "
-        CACHE.MLOCKGET 2 GUARD NOSTALE      -> load - $a load - $b
-        CACHE.FILL GUARD $a PERSIST         -> 1
-        cache.lockget GUARD nostale lease 5 -> hit PERSIST 300000
+        CACHE.MLOCKGET 2 LEASE NOSTALE      -> load - $a load - $b
+        CACHE.FILL LEASE $a PERSIST         -> 1
+        cache.lockget LEASE nostale lease 5 -> hit PERSIST 300000
+        CACHE.LOCKGET GUARD                 -> load - $c
         ",
     );
 }

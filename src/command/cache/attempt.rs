@@ -2,25 +2,46 @@
 
 use std::rc::Rc;
 
-use super::edit::save_entry;
+use super::edit::{node_windows, save_entry};
 use crate::command::context::CommandCtx;
 use crate::command::error::CommandResult;
-use crate::command::memory::require_room_for_key;
+use crate::command::memory::{require_room_for_key, require_room_to_pin};
 use crate::command::reply::Read;
 use crate::command::server::{CachedEntry, Key, RedisStr, Server};
-use crate::model::entry::{Decision, Entry, EntryState};
+use crate::model::entry::{Decision, Entry, EntryState, ReadOptions};
 use crate::model::guard::GuardResult;
 use crate::model::time::{Millis, NEVER};
 use crate::model::token::Token;
 use crate::node::db_key::ClientId;
-use crate::node::inflight_loads::KeyId;
-use crate::node::inflight_loads::Load;
+use crate::node::inflight_loads::{KeyId, Load};
+use crate::node::probes::Probe;
 use crate::node::record::Event;
 use crate::node::requests::ReadRequest;
+use crate::node::settings::RECOVERY_LOADS;
 use crate::node::stats::Status;
 
 /// Most loads and writes end long before their deadline, so a reader should look again by then.
 const RETRY_MS: Millis = 100;
+
+/// What a lease takes beside its key's name: the key, the entry, and the node's record of the load.
+const BYTES_PER_LOAD: usize = 400;
+
+/// What a read's guard said, and about what.
+#[derive(Clone, Copy)]
+pub struct GuardCheck<'a> {
+    pub result: GuardResult,
+    pub filter: &'a [u8],
+    pub item: &'a [u8],
+}
+
+impl GuardCheck<'_> {
+    /// For a read without `GUARD`.
+    pub const NONE: Self = Self {
+        result: GuardResult::Pass,
+        filter: b"",
+        item: b"",
+    };
+}
 
 /// Whose attempt it is.
 #[derive(Clone, Copy)]
@@ -72,7 +93,7 @@ pub fn attempt<S: Server>(
     ctx: &mut CommandCtx<S>,
     name: &S::Str,
     request: &ReadRequest,
-    guard: GuardResult,
+    guard: GuardCheck,
     origin: Origin,
     deliver: impl FnOnce(&Read<&[u8]>),
 ) -> CommandResult<Option<Millis>> {
@@ -87,10 +108,24 @@ pub fn attempt<S: Server>(
         // It has no room for a lease, and older code may still be reading it with GET.
         options.min_fresh_ms = 0;
     }
-    let loads = &mut ctx.node.loads;
-    let has_budget =
-        || (request.budget.as_ref()).is_none_or(|(name, size)| loads.running(name, now) < *size);
-    let decision = entry.decide(&options, guard == GuardResult::Blocked, has_budget, now);
+    let mut decision = decide(
+        ctx,
+        request,
+        &entry,
+        &options,
+        guard.result == GuardResult::Blocked,
+    );
+    let is_probe = decision == Decision::Blocked
+        && !matches!(origin, Origin::Waiter(_))
+        && ctx.node.probes.is_due(guard.filter, guard.item, now)
+        && ctx
+            .require_primary()
+            .and_then(|()| require_room_for_lease(ctx, false))
+            .is_ok()
+        && decide(ctx, request, &entry, &options, false) == Decision::Load;
+    if is_probe {
+        decision = Decision::Load;
+    }
 
     let mut event = None;
     if matches!(
@@ -121,12 +156,21 @@ pub fn attempt<S: Server>(
             )
         }
         Decision::Load => {
-            if matches!(origin, Origin::Caller) && !key.exists() {
-                require_room_for_key(ctx.server)?;
+            if matches!(origin, Origin::Caller) {
+                require_room_for_lease(ctx, key.exists())?;
             }
             event = Some(Event::CacheLease);
-            ctx.node.stats.unguarded_loads += u64::from(guard == GuardResult::Unguarded);
-            Read::bare(Status::Load, grant(ctx, name, request, &mut entry, origin)?)
+            ctx.node.stats.unguarded_loads += u64::from(guard.result == GuardResult::Unguarded);
+            let token = grant(ctx, name, request, &mut entry, origin)?;
+            if is_probe {
+                let probe = Probe {
+                    filter: guard.filter.into(),
+                    item: guard.item.into(),
+                };
+                ctx.node.probes.begin(token, probe, &mut ctx.node.rng, now);
+                ctx.node.stats.probes += 1;
+            }
+            Read::bare(Status::Load, token)
         }
         Decision::Wait { until } => return Ok(Some(until)),
         Decision::BackOff { until } => {
@@ -144,6 +188,36 @@ pub fn attempt<S: Server>(
     Ok(None)
 }
 
+/// What the entry tells this reader to do, given how many loads the node has running.
+#[inline]
+fn decide<S: Server>(
+    ctx: &mut CommandCtx<S>,
+    request: &ReadRequest,
+    entry: &Entry,
+    options: &ReadOptions,
+    blocked: bool,
+) -> Decision {
+    let now = ctx.now();
+    let has_budget = || {
+        let content = entry.content(now);
+        // A reader who has a value to go on with isn't refused with `OOM`; it just doesn't reload.
+        let has_room = content.is_none() || require_room_to_pin(ctx).is_ok();
+        let loads = &mut ctx.node.loads;
+        has_room
+            && (request.budget.as_ref()).is_none_or(|(name, size)| loads.running(name, now) < *size)
+            && (!content.is_some_and(|content| content.is_healing(now))
+                || loads.healing(now) < RECOVERY_LOADS.get())
+    };
+    entry.decide(options, blocked, has_budget, now)
+}
+
+pub fn require_room_for_lease<S: Server>(ctx: &CommandCtx<S>, key_exists: bool) -> CommandResult {
+    if !key_exists {
+        require_room_for_key(ctx.server)?;
+    }
+    require_room_to_pin(ctx)
+}
+
 /// Adds a lease to the entry, and its load to the node.
 fn grant<S: Server>(
     ctx: &mut CommandCtx<S>,
@@ -154,7 +228,17 @@ fn grant<S: Server>(
 ) -> CommandResult<Token> {
     let (token, now) = (ctx.new_token()?, ctx.now());
     entry.drop_ended(now);
-    entry.grant(token, &request.options, now);
+    let settle_until = node_windows(ctx, name).settle_until(now).unwrap_or(NEVER);
+    let not_after = request.options.not_after.min(settle_until);
+    entry.grant(
+        token,
+        &ReadOptions {
+            not_after,
+            ..request.options
+        },
+        now,
+    );
+    let budget_bytes = request.budget.as_ref().map_or(0, |(name, _)| name.len());
     let load = Load {
         key: KeyId::new(ctx.server.db(), name.bytes()),
         until: now + request.options.lease_ms,
@@ -163,6 +247,10 @@ fn grant<S: Server>(
             Origin::Caller | Origin::Batch => ctx.server.client(),
         }),
         budget: request.budget.as_ref().map(|(name, _)| Rc::from(&**name)),
+        is_healing: entry
+            .content(now)
+            .is_some_and(|content| content.is_healing(now)),
+        bytes: (BYTES_PER_LOAD + name.bytes().len() + budget_bytes) as u64,
     };
     ctx.node.loads.begin(token, load);
     Ok(token)

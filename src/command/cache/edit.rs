@@ -3,11 +3,13 @@
 use crate::command::blocking::{self, ServeScope};
 use crate::command::context::CommandCtx;
 use crate::command::error::CommandResult;
+use crate::command::node_sync;
 use crate::command::server::{Key, RedisStr, Server};
 use crate::model::entry::{Entry, EntryDelta, MARK_GRACE_MS};
 use crate::model::stored::Stored;
 use crate::model::time::Millis;
 use crate::node::record::{Event, Op, Record, write_expiry};
+use crate::node::windows::KeyWindows;
 
 /// What a write did to an entry.
 pub enum Edit<'a, T> {
@@ -25,6 +27,14 @@ impl<T> Edit<'_, T> {
             Self::Nothing
         }
     }
+}
+
+/// The windows that the node keeps for this key, from when it had no entry.
+#[inline]
+pub fn node_windows<S: Server>(ctx: &CommandCtx<S>, name: &S::Str) -> KeyWindows {
+    ctx.node
+        .windows
+        .of_key(ctx.server.db(), name.bytes(), ctx.now())
 }
 
 /// Runs one write on an entry, stores and replicates the outcome, and serves its waiters.
@@ -48,6 +58,11 @@ pub fn edit_entry<'v, S: Server, R>(
         ctx.node.loads.void(token);
     }
     entry.drop_ended(now);
+    if let Some(window) = entry.as_window(now).filter(|_| !key.exists()) {
+        drop(key);
+        node_sync::add_window(ctx, name, window);
+        return Ok(result);
+    }
     let value = value.filter(|_| entry.content(now).is_some());
     save_entry(ctx, key, name, entry, value, event);
     blocking::serve(

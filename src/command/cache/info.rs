@@ -1,6 +1,7 @@
 //! `CACHE.INFO`.
 
 use super::READ_KEY;
+use super::edit::node_windows;
 use crate::command::args::Args;
 use crate::command::context::CommandCtx;
 use crate::command::error::CommandResult;
@@ -19,7 +20,7 @@ impl Command for Info {
         name: "cache.info",
         summary: "Describes an entry.",
         reply: "A map of `state`, `bytes`, `fresh-ms`, `ttl-ms`, `lease-ms`, `writers`, `backoff-ms`, `settle-ms`, \
-                `version` and `waiters`; nil if the key is missing.",
+                `version` and `waiters`; nil if the key is missing and has no settle window or version floor.",
         complexity: "O(1)",
         access: Access::Read,
         args: &[READ_KEY],
@@ -28,14 +29,15 @@ impl Command for Info {
     fn run<S: Server>(ctx: &mut CommandCtx<S>, mut args: Args<S::Str>) -> CommandResult {
         let name = args.next(&READ_KEY)?;
         let (key, now) = (ctx.server.read(name), ctx.now());
-        let Some(CachedEntry {
+        let window = node_windows(ctx, name).own();
+        if !key.exists() && window.ends_at() <= now {
+            return send(ctx.server, Reply::Nil);
+        }
+        let CachedEntry {
             mut entry,
             value,
             plain,
-        }) = key.entry()?
-        else {
-            return send(ctx.server, Reply::Nil);
-        };
+        } = key.entry()?.unwrap_or_default();
         entry.drop_ended(now);
         let left = |until: Option<Millis>| match until {
             Some(NEVER) => Reply::Integer(-1),
@@ -63,8 +65,14 @@ impl Command for Info {
             ("lease-ms", left(lease.map(|lease| lease.until))),
             ("writers", entry.marks(now).count().into()),
             ("backoff-ms", left(entry.backoff_until(now))),
-            ("settle-ms", left(entry.settle_until(now))),
-            ("version", entry.lowest_version().into()),
+            (
+                "settle-ms",
+                left(entry.settle_until(now).max(window.settle_until(now))),
+            ),
+            (
+                "version",
+                entry.lowest_version().max(window.floor(now)).into(),
+            ),
             ("waiters", blocking::waiters_on(ctx, name).into()),
         ];
         send_map(ctx.server, &fields)

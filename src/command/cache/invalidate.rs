@@ -6,6 +6,7 @@ use crate::command::Command;
 use crate::command::args::Args;
 use crate::command::context::CommandCtx;
 use crate::command::error::{CommandResult, Error};
+use crate::command::memory::require_room_to_pin;
 use crate::command::reply::send;
 use crate::command::server::Server;
 use crate::command::spec::{Access, Arg, CommandSpec, TOKEN};
@@ -26,7 +27,7 @@ impl Command for Invalidate {
         name: "cache.invalidate",
         summary: "Drops a key's value and voids its leases. A version floor is kept for 60 s.",
         reply: "1 if there was an entry, else 0.",
-        complexity: "O(1)",
+        complexity: "O(1); with STALE, a plain string is copied once",
         access: Access::Write,
         args: &[WRITE_KEY, STALE, SETTLE, VERSION],
     };
@@ -62,6 +63,7 @@ impl Command for BeginWrite {
 
     fn run<S: Server>(ctx: &mut CommandCtx<S>, mut args: Args<S::Str>) -> CommandResult {
         let (name, mark_ms) = (args.next(&WRITE_KEY)?, args.integer(&MARK_MS)?);
+        require_room_to_pin(ctx)?;
         let token = ctx.new_token()?;
         let marked = edit_entry(ctx, name, |entry, now| {
             let marked = entry.begin_write(token, mark_ms, now);

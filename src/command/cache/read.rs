@@ -1,6 +1,6 @@
 //! The commands that read entries.
 
-use super::attempt::{Origin, attempt, count_busy, plain_hit};
+use super::attempt::{GuardCheck, Origin, attempt, count_busy, plain_hit, require_room_for_lease};
 use super::{READ_KEY, read_without_lease};
 use crate::command::Command;
 use crate::command::args::{Args, Options};
@@ -8,7 +8,6 @@ use crate::command::blocking::{self, WAIT};
 use crate::command::context::CommandCtx;
 use crate::command::error::CommandResult;
 use crate::command::guard::{ITEM, READ_FILTER, check_guard, check_guard_each};
-use crate::command::memory::require_room_for_key;
 use crate::command::reply::Reply;
 use crate::command::routing::{require_same_slot, require_served_here};
 use crate::command::server::{Key, RedisStr, Server};
@@ -90,26 +89,39 @@ impl Command for LockGet {
         let options = args.options()?;
         let request = parse_request(&options)?;
         let wait_ms = options.integer(&WAIT)?.unwrap_or(0);
-        let guard = options
-            .block(&GUARD)
-            .map(|values| (values.rest()[0], values.rest()[1].bytes()));
-        let guard_result = guard.map_or(Ok(GuardResult::Pass), |(filter, item)| {
-            if server.is_cluster() {
-                require_same_slot(server, name, &[filter])?;
-                if !server.write(name).exists() {
-                    require_served_here(server, &[name, filter])?;
-                }
+        let now = ctx.now();
+        let mut guard = GuardCheck::NONE;
+        if let Some(&[filter, item]) = options.block(&GUARD).map(|values| values.rest()) {
+            require_same_slot(server, name, &[filter])?;
+            // A hit needs no answer from the guard.
+            let key = server.write(name);
+            let cached = key.entry()?;
+            if let Some(hit) = cached
+                .as_ref()
+                .and_then(|cached| plain_hit(&request, cached, now))
+            {
+                ctx.node.stats.count_read(hit.status);
+                hit.send(server);
+                return Ok(());
             }
-            check_guard(ctx, filter, item)
-        })?;
+            let is_missing = cached.is_none();
+            drop(key);
+            if is_missing {
+                require_served_here(server, &[name, filter])?;
+            }
+            guard = GuardCheck {
+                result: check_guard(ctx, filter, item.bytes())?,
+                filter: filter.bytes(),
+                item: item.bytes(),
+            };
+        }
 
-        let Some(until) = attempt(ctx, name, &request, guard_result, Origin::Caller, |read| {
+        let Some(until) = attempt(ctx, name, &request, guard, Origin::Caller, |read| {
             read.send(server)
         })?
         else {
             return Ok(());
         };
-        let now = ctx.now();
         // On a shared connection, the fill for its own lease would queue behind the wait.
         if wait_ms == 0
             || !blocking::has_room(ctx)
@@ -118,8 +130,9 @@ impl Command for LockGet {
         {
             count_busy(ctx, until).send(server);
         } else {
-            let guard = guard
-                .map(|(filter, item)| (Name::from_slice(filter.bytes()), Name::from_slice(item)));
+            let guard = options
+                .has(&GUARD)
+                .then(|| (guard.filter.into(), guard.item.into()));
             blocking::block(
                 ctx,
                 name,
@@ -159,20 +172,26 @@ impl Command for MLockGet {
         let options = args.options()?;
         let request = parse_request(&options)?;
         require_same_slot(server, names[0], &names[1..])?;
-        let guard_results = match options.block(&GUARD_EACH).map(|values| values.rest()) {
-            Some(values) => {
-                require_same_slot(server, names[0], &values[..1])?;
-                check_guard_each(ctx, values[0], &values[1..])?
+        let guard = options
+            .block(&GUARD_EACH)
+            .and_then(|values| values.rest().split_first());
+        let guard_results = match guard {
+            Some((filter, items)) => {
+                require_same_slot(server, names[0], &[filter])?;
+                check_guard_each(ctx, filter, items)?
             }
             None => vec![GuardResult::Pass; names.len()],
         };
         let answered = answer_leading_hits(ctx, &request, names, &guard_results)?;
-        for (name, guard_result) in names.iter().zip(guard_results).skip(answered) {
-            if let Some(until) =
-                attempt(ctx, name, &request, guard_result, Origin::Batch, |read| {
-                    read.send(server)
-                })?
-            {
+        for (index, (name, result)) in names.iter().zip(guard_results).enumerate().skip(answered) {
+            let guard = guard.map_or(GuardCheck::NONE, |(filter, items)| GuardCheck {
+                result,
+                filter: filter.bytes(),
+                item: items[index].bytes(),
+            });
+            if let Some(until) = attempt(ctx, name, &request, guard, Origin::Batch, |read| {
+                read.send(server)
+            })? {
                 count_busy(ctx, until).send(server);
             }
         }
@@ -207,7 +226,7 @@ fn answer_leading_hits<S: Server>(
         require_served_here(server, names)?;
     }
     if adds_a_key {
-        require_room_for_key(server)?;
+        require_room_for_lease(ctx, false)?;
     }
     server.reply(Reply::Array(names.len()));
     for hit in &hits {

@@ -1,6 +1,6 @@
 //! The commands that put something in an entry.
 
-use super::edit::{Edit, edit_entry};
+use super::edit::{Edit, edit_entry, node_windows};
 use super::lease::report_on_lease;
 use super::lifetime::{self, END, EX, IDLE, JITTER, PX, STALE};
 use super::{VERSION, WRITE_KEY};
@@ -8,6 +8,7 @@ use crate::command::Command;
 use crate::command::args::Args;
 use crate::command::context::CommandCtx;
 use crate::command::error::CommandResult;
+use crate::command::guard::on_probe_found_row;
 use crate::command::reply::send;
 use crate::command::server::Server;
 use crate::command::spec::{Access, Arg, CommandSpec, TOKEN};
@@ -20,15 +21,19 @@ const VALUE: Arg = Arg::bytes("value");
 
 fn parse_store<S: Server>(
     ctx: &mut CommandCtx<S>,
+    name: &S::Str,
     args: Args<S::Str>,
     found: bool,
 ) -> CommandResult<StoreOptions> {
     let options = args.options()?;
     let default = if found { &LIFETIME_MS } else { &ABSENT_MS };
+    let version = options.integer(&VERSION)?;
     Ok(StoreOptions {
         found,
         lifetime: lifetime::parse(&options, default, &mut ctx.node.rng)?,
-        version: options.integer(&VERSION)?,
+        version,
+        node_floor: node_windows(ctx, name).floor(version.is_some(), ctx.now()),
+        margin_ends_at: ctx.node.margin_ends_at(),
     })
 }
 
@@ -40,7 +45,7 @@ fn finish_load<S: Server>(
     value: Option<&S::Str>,
     options: Args<S::Str>,
 ) -> CommandResult {
-    let store = parse_store(ctx, options, value.is_some())?;
+    let store = parse_store(ctx, name, options, value.is_some())?;
     let filled = report_on_lease(ctx, name, token, |entry, now| {
         let filled = entry.fill(token, &store, now);
         let edit = match (filled, value) {
@@ -55,7 +60,17 @@ fn finish_load<S: Server>(
         FillResult::Stored { load_ms } => ctx.node.stats.count_load(load_ms),
         FillResult::Refused | FillResult::NoLease => ctx.node.stats.refused_fills += 1,
     }
-    send(ctx.server, matches!(filled, FillResult::Stored { .. }))
+    let stored = matches!(filled, FillResult::Stored { .. });
+    if filled != FillResult::NoLease
+        && let Some(probe) = ctx
+            .node
+            .probes
+            .end(token)
+            .filter(|_| stored && value.is_some())
+    {
+        on_probe_found_row(ctx, &probe);
+    }
+    send(ctx.server, stored)
 }
 
 pub struct Fill;
@@ -117,7 +132,7 @@ impl Command for Set {
 
     fn run<S: Server>(ctx: &mut CommandCtx<S>, mut args: Args<S::Str>) -> CommandResult {
         let (name, value) = (args.next(&WRITE_KEY)?, args.next(&VALUE)?);
-        let store = parse_store(ctx, args, true)?;
+        let store = parse_store(ctx, name, args, true)?;
         let stored = edit_entry(ctx, name, |entry, now| {
             let stored = entry.set(&store, now);
             (

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::attempt::{Origin, attempt, count_busy};
+use super::attempt::{GuardCheck, Origin, attempt, count_busy};
 use crate::command::blocking::ServeResult;
 use crate::command::context::CommandCtx;
 use crate::command::guard::check_guard;
@@ -35,13 +35,19 @@ pub fn serve_waiter<S: Server>(
         });
     };
     if ctx.server.write(name).exists() {
-        let guard = blocked
+        let result = blocked
             .guard
             .as_ref()
             .map_or(GuardResult::Pass, |(filter, item)| {
                 check_guard(ctx, &ctx.server.string(filter), item).unwrap_or(GuardResult::Unguarded)
             });
-        let origin = Origin::Waiter(client);
+        let (guard, origin) = (
+            GuardCheck {
+                result,
+                ..GuardCheck::NONE
+            },
+            Origin::Waiter(client),
+        );
         if let Ok(Some(until)) = attempt(ctx, name, &blocked.request, guard, origin, keep) {
             return ServeResult::Waits { until };
         }

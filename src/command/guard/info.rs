@@ -18,7 +18,7 @@ impl Command for Info {
         name: "guard.info",
         summary: "Tells whether a guard is blocking and why not, how full it is, and whether a rebuild is due.",
         reply: "A map of `kind`, `layout`, `state`, `blocking`, `reason`, `keep`, `items`, `capacity`, `bytes`, \
-                `layers`, `error`, `estimated-error`, `fill`, `rebuild-due`, `rebuilding` and `rebuild-items`; \
+                `layers`, `error`, `estimated-error`, `fill`, `rebuild-due`, `rebuilding`, `rebuild-items` and `follower`; \
                 nil if the filter is missing.",
         complexity: "O(layers)",
         access: Access::Read,
@@ -36,7 +36,13 @@ impl Command for Info {
             Layout::Compact => ("bloom", "compact"),
             Layout::Cuckoo => ("cuckoo", "packed"),
         };
-        let blocking = state.blocks(ctx.node.is_primary());
+        let blocking = super::is_blocking(ctx, guard);
+        let is_behind = state.blocks(ctx.node.is_primary());
+        let reason = if is_behind {
+            "its follower is down or behind"
+        } else {
+            why_not_blocking(state)
+        };
         let rebuild_items = guard.rebuild.as_ref().map(|rebuild| rebuild.filter.items());
         let fields = [
             ("kind", kind.into()),
@@ -51,10 +57,7 @@ impl Command for Info {
                 .into(),
             ),
             ("blocking", blocking.into()),
-            (
-                "reason",
-                (!blocking).then(|| why_not_blocking(state)).into(),
-            ),
+            ("reason", (!blocking).then_some(reason).into()),
             ("keep", (state == State::Kept).into()),
             ("items", filter.items().into()),
             ("capacity", filter.capacity().into()),
@@ -69,17 +72,24 @@ impl Command for Info {
             ("rebuild-due", guard.is_rebuild_due().into()),
             ("rebuilding", rebuild_items.is_some().into()),
             ("rebuild-items", rebuild_items.into()),
+            (
+                "follower",
+                guard.follower.as_deref().map(Reply::Bytes).into(),
+            ),
         ];
         send_map(ctx.server, &fields)
     }
 }
 
-fn why_not_blocking(state: State) -> &'static str {
+pub fn why_not_blocking(state: State) -> &'static str {
     match state {
         State::Armed | State::Kept => "replica",
         State::NeverArmed => "never armed",
         State::Disarmed => "disarmed by GUARD.DISARM",
         State::RefusedAnAdd => "an add was refused",
         State::Recovered => "recovery",
+        State::Incomplete => "disarmed until it is rebuilt",
+        State::MissedARow => "a row was missing",
+        State::Restored => "restored from an old dump",
     }
 }

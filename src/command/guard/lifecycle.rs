@@ -1,11 +1,13 @@
-//! Creating, arming and rebuilding a guard.
+//! Creating and rebuilding a guard.
 
+use super::arming::require_margin_over;
+use super::followers::{FOLLOWER, set_follower};
 use super::{DEFAULT_PLAN, WRITE_FILTER, change_guard, create_guard, new_filter};
 use crate::command::Command;
 use crate::command::args::{Args, Options};
 use crate::command::context::CommandCtx;
 use crate::command::error::{CommandResult, Error};
-use crate::command::reply::{Reply, send};
+use crate::command::reply::send;
 use crate::command::server::{Key, RedisStr, Server};
 use crate::command::spec::{Access, Arg, CommandSpec, TOKEN};
 use crate::model::filter::{self, Layout, Plan};
@@ -23,20 +25,10 @@ const COMPACT: Arg = Arg::flag(
     "COMPACT",
     "The classic Bloom layout: smaller at low error rates, but slower. Implies `BLOOM`.",
 );
-const PLAN_ARGS: &[Arg] = &[
-    WRITE_FILTER,
-    Arg::either("kind", &[BLOOM, CUCKOO]),
-    CAPACITY,
-    ERROR,
-    COMPACT,
-];
-
-const SWAP_IN: Arg = TOKEN.option("TOKEN", "Swaps that rebuild in first, atomically.");
-const MINITEMS: Arg = Arg::integer("n", 0..=i64::MAX as u64)
-    .option("MINITEMS", "Refuses a filter with fewer items. Default 1.");
+const KIND: Arg = Arg::either("kind", &[BLOOM, CUCKOO]);
 const KEEP: Arg = Arg::flag(
     "KEEP",
-    "For a set that doesn't change: blocks on replicas and after recoveries too.",
+    "For a set that doesn't change: may start within a promotion's margin, and can only be armed with `KEEP`.",
 );
 
 const DEFAULT_CUCKOO_ERROR: f64 = 0.0001;
@@ -111,7 +103,7 @@ impl Command for Create {
         reply: "1, or 0 if it exists.",
         complexity: "O(1)",
         access: Access::Allocates,
-        args: PLAN_ARGS,
+        args: &[WRITE_FILTER, KIND, CAPACITY, ERROR, COMPACT],
     };
 
     fn run<S: Server>(ctx: &mut CommandCtx<S>, mut args: Args<S::Str>) -> CommandResult {
@@ -132,20 +124,27 @@ impl Command for Rebuild {
         name: "guard.rebuild",
         summary: "Starts a second generation beside the one that answers, voiding any earlier rebuild. \
                   Options left out are inherited, and capacity is at least the present item count.",
-        reply: "The rebuild's token, for `GUARD.LOAD`, `GUARD.ARM` and `GUARD.CANCEL`.",
+        reply: "The rebuild's token, for `GUARD.LOAD`, `GUARD.ARM` and `GUARD.CANCEL`. `TRYAGAIN` within a promotion's margin.",
         complexity: "O(1)",
         access: Access::Allocates,
-        args: PLAN_ARGS,
+        args: &[WRITE_FILTER, KIND, CAPACITY, ERROR, COMPACT, KEEP, FOLLOWER],
     };
 
     fn run<S: Server>(ctx: &mut CommandCtx<S>, mut args: Args<S::Str>) -> CommandResult {
         let name = args.next(&WRITE_FILTER)?;
-        let choices = PlanOptions::parse(&args.options()?)?;
-        let inherited = ctx
-            .server
-            .write(name)
-            .get::<Guard>()?
-            .map(|guard| choices.for_rebuild_of(guard));
+        let options = args.options()?;
+        let choices = PlanOptions::parse(&options)?;
+        let (keep_only, follower) = (options.has(&KEEP), options.bytes(&FOLLOWER)?);
+        let mut key = ctx.server.write(name);
+        let old = key.get::<Guard>()?;
+        if !(keep_only
+            || follower.is_some()
+            || old.as_ref().is_some_and(|old| old.follower.is_some()))
+        {
+            require_margin_over(ctx)?;
+        }
+        let inherited = old.map(|guard| choices.for_rebuild_of(guard));
+        drop(key);
         let plan = inherited.unwrap_or_else(|| choices.for_new_filter());
         let (token, filter) = (ctx.new_token()?, new_filter(ctx, plan)?);
         if inherited.is_none() {
@@ -153,7 +152,14 @@ impl Command for Rebuild {
             let capacity = plan.capacity.min(DEFAULT_PLAN.capacity);
             create_guard(ctx, name, Plan { capacity, ..plan })?;
         }
-        let start = GuardChange::StartRebuild(Box::new(guard::Rebuild { token, filter }));
+        let start = GuardChange::StartRebuild(Box::new(guard::Rebuild {
+            token,
+            filter,
+            keep_only,
+        }));
+        if follower.is_some() {
+            set_follower(ctx, name, follower)?;
+        }
         change_guard(
             ctx,
             ctx.server.write(name),
@@ -188,85 +194,5 @@ impl Command for Cancel {
             change_guard(ctx, key, name, GuardChange::VoidRebuild, Event::GuardCancel)?;
         }
         send(ctx.server, found)
-    }
-}
-
-pub struct Arm;
-
-impl Command for Arm {
-    const SPEC: CommandSpec = CommandSpec {
-        name: "guard.arm",
-        summary: "States that a filter holds every existing row, so that it may block.",
-        reply: "Its item count. `NOFILTER` if it is missing; `NOREBUILD` if the token is void.",
-        complexity: "O(1)",
-        access: Access::Write,
-        args: &[WRITE_FILTER, SWAP_IN, MINITEMS, KEEP],
-    };
-
-    fn run<S: Server>(ctx: &mut CommandCtx<S>, mut args: Args<S::Str>) -> CommandResult {
-        let name = args.next(&WRITE_FILTER)?;
-        let options = args.options()?;
-        let (token, min) = (
-            options.integer(&SWAP_IN)?,
-            options.integer(&MINITEMS)?.unwrap_or(1),
-        );
-        let state = if options.has(&KEEP) {
-            State::Kept
-        } else {
-            State::Armed
-        };
-        let mut key = ctx.server.write(name);
-        let guard = key.get::<Guard>()?;
-        let (items, change) = if let Some(token) = token {
-            let rebuilt = guard
-                .and_then(|guard| guard.rebuilding(token))
-                .ok_or(Error::NoRebuild)?;
-            (rebuilt.items(), Some(GuardChange::SwapIn(state)))
-        } else {
-            let guard = guard.ok_or(Error::NoFilter)?;
-            (
-                guard.filter.items(),
-                (guard.state() != state).then_some(GuardChange::Become(state)),
-            )
-        };
-        if items < min {
-            return Err(Error::TooFewItems { items, min });
-        }
-        if let Some(change) = change {
-            change_guard(ctx, key, name, change, Event::GuardArm)?;
-        }
-        send(ctx.server, items)
-    }
-}
-
-pub struct Disarm;
-
-impl Command for Disarm {
-    const SPEC: CommandSpec = CommandSpec {
-        name: "guard.disarm",
-        summary: "Makes a guard let every lookup through.",
-        reply: "OK.",
-        complexity: "O(1)",
-        access: Access::Write,
-        args: &[WRITE_FILTER],
-    };
-
-    fn run<S: Server>(ctx: &mut CommandCtx<S>, mut args: Args<S::Str>) -> CommandResult {
-        let name = args.next(&WRITE_FILTER)?;
-        let mut key = ctx.server.write(name);
-        if key
-            .get::<Guard>()?
-            .is_some_and(|guard| guard.state().is_armed())
-        {
-            ctx.node.stats.disarms += 1;
-            change_guard(
-                ctx,
-                key,
-                name,
-                GuardChange::Become(State::Disarmed),
-                Event::GuardDisarm,
-            )?;
-        }
-        send(ctx.server, Reply::Ok)
     }
 }

@@ -3,10 +3,15 @@
 //! Adding and deleting items is a pure function of the stored filter, so those commands are
 //! replicated as they came. Everything else is replicated as its outcome.
 
+mod arming;
+mod followers;
 mod info;
 mod items;
 mod lifecycle;
 mod lookup;
+
+pub use arming::on_probe_found_row;
+pub use followers::{Heartbeat, ListFollowers};
 
 use super::Visitor;
 use super::context::CommandCtx;
@@ -37,12 +42,36 @@ pub fn visit_all(visitor: &mut impl Visitor) {
     visitor.visit::<items::Del>();
     visitor.visit::<lookup::Check>();
     visitor.visit::<lookup::Get>();
-    visitor.visit::<lifecycle::Arm>();
-    visitor.visit::<lifecycle::Disarm>();
+    visitor.visit::<arming::Arm>();
+    visitor.visit::<arming::Disarm>();
     visitor.visit::<lifecycle::Rebuild>();
     visitor.visit::<items::Load>();
     visitor.visit::<lifecycle::Cancel>();
     visitor.visit::<info::Info>();
+}
+
+/// Whether the guard may block a lookup on this node, now.
+#[inline]
+fn is_blocking<S: Server>(ctx: &CommandCtx<S>, guard: &Guard) -> bool {
+    let is_caught_up = |follower| {
+        ctx.node
+            .followers
+            .is_caught_up(follower, ctx.server.monotonic())
+    };
+    guard.state().blocks(ctx.node.is_primary())
+        && guard.follower.as_deref().is_none_or(is_caught_up)
+}
+
+/// The timer's visit to a guard: notes whether it has a TTL. False if the key holds no guard.
+pub fn note_ttl<S: Server>(ctx: &CommandCtx<S>, name: &S::Str) -> bool {
+    let mut key = ctx.server.write(name);
+    let has_ttl = key.expires_at() != NEVER;
+    let Ok(Some(guard)) = key.get::<Guard>() else {
+        return false;
+    };
+    guard.has_ttl = has_ttl;
+    key.reschedule::<Guard>();
+    true
 }
 
 /// Asks a guard about one item.
@@ -52,10 +81,13 @@ pub fn check_guard<S: Server>(
     item: &[u8],
 ) -> CommandResult<GuardResult> {
     let mut key = ctx.server.read(filter);
-    let guard = key.get::<Guard>()?;
-    Ok(guard.map_or(GuardResult::Unguarded, |guard| {
-        guard.check(item, ctx.node.is_primary())
-    }))
+    Ok(
+        match key.get::<Guard>()?.filter(|guard| is_blocking(ctx, guard)) {
+            Some(guard) if guard.filter.contains(item) => GuardResult::Pass,
+            Some(_) => GuardResult::Blocked,
+            None => GuardResult::Unguarded,
+        },
+    )
 }
 
 pub fn check_guard_each<S: Server>(
@@ -64,10 +96,7 @@ pub fn check_guard_each<S: Server>(
     items: &[&S::Str],
 ) -> CommandResult<Vec<GuardResult>> {
     let mut key = ctx.server.read(filter);
-    let Some(guard) = key
-        .get::<Guard>()?
-        .filter(|guard| guard.state().blocks(ctx.node.is_primary()))
-    else {
+    let Some(guard) = key.get::<Guard>()?.filter(|guard| is_blocking(ctx, guard)) else {
         return Ok(vec![GuardResult::Unguarded; items.len()]);
     };
     let mut results = Vec::with_capacity(items.len());

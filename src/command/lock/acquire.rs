@@ -1,15 +1,14 @@
 //! The commands that take locks.
 
-use std::time::Duration;
-
 use super::grant::{self, Fence};
+use super::quarantine::{self, QUARANTINE};
 use super::{OWNER, TTL};
 use crate::command::Command;
 use crate::command::args::{Args, Options};
 use crate::command::blocking::{self, ServeScope, WAIT};
 use crate::command::context::CommandCtx;
 use crate::command::error::{CommandResult, Error};
-use crate::command::memory::require_room_for_key;
+use crate::command::memory::require_room_for_object;
 use crate::command::reply::{Reply, send};
 use crate::command::routing::{require_same_slot, require_served_here};
 use crate::command::server::{RedisStr, Server};
@@ -29,10 +28,6 @@ const PERMITS: Arg =
 const BOUND: Arg = Arg::flag(
     "BOUND",
     "Also releases when this connection closes. Not in scripts.",
-);
-const QUARANTINE: Arg = Arg::millis(0).option(
-    "QUARANTINE",
-    "Answers nil while this node has been a primary for less than this.",
 );
 
 fn parse_request<'a, T: RedisStr>(
@@ -60,6 +55,8 @@ fn parse_request<'a, T: RedisStr>(
         group,
         ttl_ms,
         bound: options.has(&BOUND),
+        quarantine: !options.has(&QUARANTINE),
+        may_create_key: false,
     };
     Ok((request, options))
 }
@@ -70,7 +67,7 @@ impl Command for Acquire {
     const SPEC: CommandSpec = CommandSpec {
         name: "lock.acquire",
         summary: "Takes a lock for ttl milliseconds. Repeating the call with the same owner is a safe retry.",
-        reply: "The fencing token, or nil. `TRYAGAIN` if the key vanished during the wait, or too many clients are waiting.",
+        reply: "The fencing token, or nil. `TRYAGAIN` in the quarantine after a recovery, if the key vanished during the wait, or if too many clients are waiting.",
         complexity: "O(log(holders + waiters))",
         access: Access::Blocks,
         args: &[
@@ -89,15 +86,7 @@ impl Command for Acquire {
         let name = args.next(&KEY)?;
         let (request, options) = parse_request(server, args, 0)?;
         let wait_ms = options.integer(&WAIT)?.unwrap_or(0);
-        let as_primary = || {
-            ctx.node
-                .primary_since
-                .map(|since| server.monotonic() - since)
-        };
-        if options
-            .integer(&QUARANTINE)?
-            .is_some_and(|ms| as_primary().is_some_and(|time| time < Duration::from_millis(ms)))
-        {
+        if quarantine::is_asked_for(ctx, &options)? {
             return send(server, Reply::Nil);
         }
         // A hold that has just run out goes to the queue, not to this caller.
@@ -106,11 +95,18 @@ impl Command for Acquire {
         let fence = match grant::check(&request, &mut key, ctx.now())? {
             AcquireCheck::Mismatch => return Err(Error::OtherAcquisition),
             AcquireCheck::Taken { until } => return queue(ctx, name, request, wait_ms, until),
-            AcquireCheck::Free if blocking::waiters_on(ctx, name) > 0 => {
-                return queue(ctx, name, request, wait_ms, NEVER);
+            AcquireCheck::Free
+                if blocking::waiters_on(ctx, name) > 0
+                    || quarantine::ends_at(ctx, &request).is_some() =>
+            {
+                if wait_ms == 0 || !server.may_block() {
+                    quarantine::require_over(ctx, &request)?;
+                }
+                let until = quarantine::ends_at(ctx, &request).unwrap_or(NEVER);
+                return queue(ctx, name, request, wait_ms, until);
             }
             AcquireCheck::Held(token) => Fence::of_retry(token),
-            AcquireCheck::Free => require_room_for_key(server).and_then(|()| Fence::new(ctx))?,
+            AcquireCheck::Free => require_room_for_object(ctx).and_then(|()| Fence::new(ctx))?,
         };
         grant::take(ctx, key, name, &request, server.client(), fence)?;
         blocking::serve(ctx, name, ServeScope::Front);
@@ -133,6 +129,7 @@ fn queue<S: Server>(
     if wait_ms == 0 || !ctx.server.may_block() {
         return send(ctx.server, Reply::Nil);
     }
+    request.may_create_key = ctx.now() < ctx.node.margin_ends_at();
     match first_attempt {
         Some(first) => request.bound |= first.bound,
         None if !blocking::has_room(ctx) => return Err(Error::TooManyWaiters),
@@ -159,10 +156,10 @@ impl Command for MAcquire {
     const SPEC: CommandSpec = CommandSpec {
         name: "lock.macquire",
         summary: "Takes several exclusive locks, all or none, under one token. Each is renewed and released by itself.",
-        reply: "The fencing token, or nil.",
+        reply: "The fencing token, or nil. `TRYAGAIN` in the quarantine after a recovery.",
         complexity: "O(keys * log(keys))",
         access: Access::Grants,
-        args: &[NUMKEYS, KEY.repeated(), OWNER, TTL, BOUND],
+        args: &[NUMKEYS, KEY.repeated(), OWNER, TTL, BOUND, QUARANTINE],
     };
 
     fn run<S: Server>(ctx: &mut CommandCtx<S>, mut args: Args<S::Str>) -> CommandResult {
@@ -171,23 +168,32 @@ impl Command for MAcquire {
         names.sort_unstable_by_key(|&name| name.bytes());
         names.dedup_by_key(|&mut name| name.bytes());
         let group = lock::group_of(&names.iter().map(|name| name.bytes()).collect::<Vec<_>>());
-        let (request, _) = parse_request(server, args, group)?;
+        let (request, options) = parse_request(server, args, group)?;
         require_same_slot(server, names[0], &names[1..])?;
         require_served_here(server, &names)?;
 
-        let (mut held, mut all_free) = (Vec::new(), true);
+        if quarantine::is_asked_for(ctx, &options)? {
+            return send(server, Reply::Nil);
+        }
+        let (mut held, mut is_taken, mut is_awaited) = (Vec::new(), false, false);
         for name in &names {
             blocking::serve(ctx, name, ServeScope::Front);
             match grant::check(&request, &mut server.write(name), ctx.now())? {
                 AcquireCheck::Mismatch => return Err(Error::OtherAcquisition),
                 AcquireCheck::Held(token) => held.push(token),
-                AcquireCheck::Taken { .. } => all_free = false,
-                AcquireCheck::Free => all_free &= blocking::waiters_on(ctx, name) == 0,
+                AcquireCheck::Taken { .. } => is_taken = true,
+                AcquireCheck::Free => is_awaited |= blocking::waiters_on(ctx, name) > 0,
             }
         }
         let fence = match held[..] {
-            [] if !all_free => return send(server, Reply::Nil),
-            [] => require_room_for_key(server).and_then(|()| Fence::new(ctx))?,
+            [] if is_taken => return send(server, Reply::Nil),
+            [] => {
+                quarantine::require_over(ctx, &request)?;
+                if is_awaited {
+                    return send(server, Reply::Nil);
+                }
+                require_room_for_object(ctx).and_then(|()| Fence::new(ctx))?
+            }
             [token, ..]
                 if held.len() == names.len() && held.iter().all(|&other| other == token) =>
             {

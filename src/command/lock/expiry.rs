@@ -19,6 +19,7 @@ pub fn expire<S: Server>(ctx: &mut CommandCtx<S>, name: &S::Str) {
     if matches!(key.get::<Lock>(), Ok(Some(lock)) if lock.ends_at() <= ctx.now()) {
         // It holds a lock, so this can't fail.
         let _ = change_lock(ctx, key, name, Step::Expire, Event::LockExpire);
+        blocking::serve(ctx, name, ServeScope::Front);
     } else {
         key.reschedule::<Lock>();
     }

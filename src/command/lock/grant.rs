@@ -1,6 +1,7 @@
 //! Grants a lock, to a caller or to a blocked client.
 
 use super::change::change_lock;
+use super::quarantine;
 use crate::command::blocking::ServeResult;
 use crate::command::context::CommandCtx;
 use crate::command::error::{CommandResult, Error};
@@ -10,7 +11,7 @@ use crate::model::lock::{AcquireCheck, Hold, Lock, Step};
 use crate::model::name::Name;
 use crate::model::time::Millis;
 use crate::model::token::Token;
-use crate::node::db_key::ClientId;
+use crate::node::db_key::{ClientId, DbKey};
 use crate::node::grants::Grant;
 use crate::node::record::Event;
 use crate::node::requests::LockRequest;
@@ -105,14 +106,25 @@ fn try_serve<S: Server>(
     request: &LockRequest,
 ) -> CommandResult<ServeResult> {
     let mut key = ctx.server.write(name);
-    if !matches!(key.get::<Lock>(), Ok(Some(_))) {
-        return Err(Error::LockVanished);
-    }
+    let is_empty = match key.get::<Lock>() {
+        Ok(Some(lock)) => lock.is_empty(),
+        Ok(None) if request.may_create_key => false,
+        Ok(None) | Err(_) => return Err(Error::LockVanished),
+    };
     let fence = match check(request, &mut key, ctx.now())? {
         AcquireCheck::Taken { until } => return Ok(ServeResult::Waits { until }),
         AcquireCheck::Mismatch => return Err(Error::OtherAcquisition),
         AcquireCheck::Held(token) => Fence::of_retry(token),
-        AcquireCheck::Free => Fence::new(ctx)?,
+        AcquireCheck::Free => match quarantine::ends_at(ctx, request) {
+            None => Fence::new(ctx)?,
+            Some(until) => {
+                if is_empty {
+                    // It was kept for a grant that isn't coming. Replicas have deleted it already.
+                    key.delete();
+                }
+                return Ok(ServeResult::Waits { until });
+            }
+        },
     };
     take(ctx, key, name, request, client, fence)?;
     let grant = Grant {
@@ -124,4 +136,22 @@ fn try_serve<S: Server>(
         DeferredReply::Lock(Some(fence.token)),
         Some(grant),
     ))
+}
+
+/// For a client whose `WAIT` has run out: nil, unless only the quarantine was in its way.
+pub fn timeout_reply<S: Server>(
+    ctx: &mut CommandCtx<S>,
+    db_key: &DbKey,
+    request: &LockRequest,
+) -> DeferredReply {
+    let is_free = |ctx: &mut CommandCtx<S>, name: &S::Str| {
+        matches!(
+            check(request, &mut ctx.server.write(name), ctx.now()),
+            Ok(AcquireCheck::Free)
+        )
+    };
+    match quarantine::require_over(ctx, request) {
+        Err(error) if ctx.with_key(db_key, is_free) => DeferredReply::Error(error),
+        _ => DeferredReply::Lock(None),
+    }
 }

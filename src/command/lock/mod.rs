@@ -5,10 +5,11 @@ mod change;
 mod expiry;
 mod grant;
 mod held;
+mod quarantine;
 
 pub use change::apply;
 pub use expiry::{check_next_bound, expire, release_grant, release_next_orphan};
-pub use grant::serve_waiter;
+pub use grant::{serve_waiter, timeout_reply};
 
 use super::Visitor;
 use super::spec::Arg;

@@ -3,6 +3,7 @@
 use super::args::{Args, Options};
 use super::context::CommandCtx;
 use super::error::{CommandResult, Error};
+use super::memory::require_room_for_object;
 use super::reply::{Reply, send, send_map};
 use super::server::{Key, RedisStr, Server};
 use super::spec::{self, Access, Arg, CommandSpec, KeyAccess};
@@ -132,6 +133,7 @@ impl Command for Create {
         let mut key = ctx.server.write(name);
         let is_new = key.get::<Sequence>()?.is_none();
         if is_new {
+            require_room_for_object(ctx)?;
             let change = Record::put(key.put(sequence), NEVER, Event::SeqCreate);
             ctx.publish(key, name, &change, None);
         }

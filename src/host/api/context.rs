@@ -119,6 +119,23 @@ impl Context {
         Ok(())
     }
 
+    /// Sends a command to replicas and the AOF, as far as the flags in `format` allow.
+    pub fn propagate(&self, command: &str, format: &CStr, args: &[&ModuleString]) {
+        debug_assert!(format.to_bytes().ends_with(b"v"));
+        self.has_replicated.set(true);
+        // SAFETY: the context is valid, and the format takes one array of the server's string
+        // pointers and its length.
+        unsafe {
+            api!(RedisModule_Replicate(
+                self.ctx,
+                c_string(command).as_ptr(),
+                format.as_ptr(),
+                args.as_ptr(),
+                args.len()
+            ))
+        };
+    }
+
     /// Replies with an error. Keeps the protocol in step even if a reply was left half written.
     #[cold]
     pub fn fail(&self, error: &Error) {

@@ -4,8 +4,8 @@ use std::thread;
 
 use super::gil::IS_MAIN_THREAD;
 
-/// Freeing this much takes up to a millisecond.
-const SLOW_TO_FREE_BYTES: usize = 4 << 20;
+/// Freeing this much takes a millisecond or more.
+const SLOW_TO_FREE_BYTES: usize = 32 << 20;
 
 /// Frees it on another thread if it is large, unless the server is waiting for the memory:
 /// eviction would go on taking other keys until it saw the memory come back.

@@ -2,6 +2,7 @@
 
 #[cfg(not(test))]
 mod allocator;
+pub mod cluster;
 pub mod consumers;
 pub mod context;
 pub mod free;

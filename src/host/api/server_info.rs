@@ -1,5 +1,6 @@
-//! Reads the server's own `INFO` and `CONFIG`. Both are slow.
+//! Reads the server's own `INFO` and `CONFIG`. Both are slow, so what is often needed is cached.
 
+use std::cell::{Cell, RefCell};
 use std::ffi::{CStr, OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::slice;
@@ -7,6 +8,46 @@ use std::slice;
 use redis_module::raw::RedisModuleServerInfoData;
 
 use super::context::Context;
+use super::gil::GilCell;
+use crate::command::server::{MemoryLimit, Policy};
+
+static MEMORY_LIMIT: GilCell<Cell<Option<MemoryLimit>>> = GilCell::new(Cell::new(None));
+static DB_FILENAME: GilCell<RefCell<Option<OsString>>> = GilCell::new(RefCell::new(None));
+
+/// Must be called at the start and after each `CONFIG SET`.
+pub fn refresh_config(server: &Context) {
+    MEMORY_LIMIT.set(None);
+    DB_FILENAME.replace(config_get(server, c"dbfilename"));
+}
+
+/// `None` if the operator has renamed `CONFIG`.
+pub fn db_filename() -> Option<OsString> {
+    DB_FILENAME.borrow().clone()
+}
+
+#[inline]
+pub fn memory_limit(server: &Context) -> MemoryLimit {
+    MEMORY_LIMIT
+        .get()
+        .unwrap_or_else(|| read_memory_limit(server))
+}
+
+#[cold]
+fn read_memory_limit(server: &Context) -> MemoryLimit {
+    let memory = Section::read(server, c"memory");
+    let policy = match memory.text(c"maxmemory_policy").unwrap_or_default() {
+        "volatile-ttl" => Policy::VolatileTtl,
+        name if name.starts_with("volatile") => Policy::Volatile,
+        name if name.starts_with("allkeys") => Policy::AllKeys,
+        _ => Policy::NoEviction,
+    };
+    let limit = MemoryLimit {
+        bytes: memory.number(c"maxmemory").unwrap_or(0),
+        policy,
+    };
+    MEMORY_LIMIT.set(Some(limit));
+    limit
+}
 
 /// One section of `INFO`.
 pub struct Section<'a> {

@@ -1,8 +1,7 @@
 //! The server's events, and which of them are recoveries.
 
 use std::cell::Cell;
-use std::ffi::{c_int, c_void};
-use std::ptr;
+use std::ffi::c_void;
 
 use redis_module::raw::{
     self, RedisModuleClientInfo, RedisModuleCtx, RedisModuleEvent, RedisModuleFlushInfo,
@@ -11,17 +10,21 @@ use redis_module::raw::{
 
 use super::{blocked, filter, timer};
 use crate::command::context::CommandCtx;
-use crate::command::{cron, events, recovery};
+use crate::command::server::Server;
+use crate::command::{cron, events, node_sync, recovery};
 use crate::host::api::context::{Context, is_valkey};
 use crate::host::api::gil::GilCell;
 use crate::host::api::panic::catch_panic;
-use crate::host::api::{OK, check, consumers, is_redis_7_0};
-use crate::host::files::{clean_shutdown, token_floor};
+use crate::host::api::server_info::refresh_config;
+use crate::host::api::{check, consumers, is_redis_7_0};
+use crate::host::files::{clean_shutdown, node_records, token_floor};
 use crate::host::state;
 use crate::host::value::recoveries;
+use crate::model::recovery::Cause;
 use crate::node::db_key::Db;
 
-const EVENTS: [u64; 10] = [
+const EVENTS: [u64; 11] = [
+    raw::REDISMODULE_EVENT_REPLICA_CHANGE,
     raw::REDISMODULE_EVENT_FORK_CHILD,
     raw::REDISMODULE_EVENT_CONFIG,
     raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED,
@@ -44,6 +47,7 @@ static IS_STARTING_UNPROVEN: GilCell<Cell<bool>> = GilCell::new(Cell::new(false)
 
 pub fn subscribe(server: &Context, stopped_cleanly: bool) -> Result<(), String> {
     IS_STARTING_UNPROVEN.set(!stopped_cleanly);
+    filter::set_enabled(server, server.has_flag(raw::REDISMODULE_CTX_FLAGS_SLAVE));
     let subscribe_to = |id, callback: raw::RedisModuleEventCallback| {
         let event = RedisModuleEvent { id, dataver: 1 };
         // SAFETY: the context is valid.
@@ -121,15 +125,23 @@ unsafe extern "C" fn on_event(
         }
         (raw::REDISMODULE_EVENT_PERSISTENCE, _) => {
             clean_shutdown::track_save(ctx.server, subevent);
+            if !matches!(
+                subevent,
+                raw::REDISMODULE_SUBEVENT_PERSISTENCE_ENDED
+                    | raw::REDISMODULE_SUBEVENT_PERSISTENCE_FAILED
+            ) {
+                node_records::save(ctx);
+            }
             if subevent == raw::REDISMODULE_SUBEVENT_PERSISTENCE_SYNC_RDB_START {
                 token_floor::update(ctx.server, &ctx.node.tokens);
             }
         }
-        (raw::REDISMODULE_EVENT_SHUTDOWN, _)
-            if ctx.node.is_primary() && ctx.node.unreplicated_recoveries.is_empty() =>
-        {
-            clean_shutdown::leave_marker(ctx.server, ctx.node.tokens.last());
-        }
+        (raw::REDISMODULE_EVENT_CONFIG, _) => refresh_config(ctx.server),
+        (
+            raw::REDISMODULE_EVENT_REPLICA_CHANGE,
+            raw::REDISMODULE_SUBEVENT_REPLICA_CHANGE_ONLINE,
+        ) => node_sync::on_replica_online(ctx),
+        (raw::REDISMODULE_EVENT_SHUTDOWN, _) => on_shutdown(ctx),
         (VALKEY_SLOT_MIGRATION, VALKEY_IMPORT_COMPLETED) => on_slots_imported(ctx),
         _ => {}
     };
@@ -141,17 +153,30 @@ fn on_cron(ctx: &mut CommandCtx<Context>) {
     IS_STARTING_UNPROVEN.set(false);
     refresh_role(ctx);
     timer::tick(ctx, cron::on_cron);
-    filter::set_enabled(ctx.server, false);
+    filter::set_enabled(ctx.server, !ctx.node.is_primary());
     consumers::refresh(ctx.server);
     token_floor::update(ctx.server, &ctx.node.tokens);
+}
+
+fn on_shutdown(ctx: &CommandCtx<Context>) {
+    let node = &*ctx.node;
+    node_records::save(ctx);
+    let owes_a_recovery = !node.outbox.recoveries.is_empty() && recoveries::has_held_values();
+    if node.is_primary() && !owes_a_recovery && node.handover.pause.is_none() {
+        clean_shutdown::leave_marker(ctx.server, node.tokens.last());
+    }
 }
 
 fn on_loaded(ctx: &mut CommandCtx<Context>) {
     let is_unproven_start = IS_STARTING_UNPROVEN.replace(false);
     if !is_primary(ctx.server) {
         set_role(ctx, false);
-    } else if is_unproven_start && recoveries::has_held_values() {
-        recovery::recover(ctx, "a start from files without proof of a clean shutdown");
+    } else if is_unproven_start && (recoveries::has_held_values() || token_floor::exists()) {
+        recovery::recover(
+            ctx,
+            Cause::Loss,
+            "a start from files without proof of a clean shutdown",
+        );
     }
 }
 
@@ -168,6 +193,7 @@ fn on_slots_imported(ctx: &mut CommandCtx<Context>) {
     if in_use > 1 && ctx.node.is_primary() && recoveries::has_held_values() {
         recovery::recover(
             ctx,
+            Cause::Loss,
             "an import of slots into a node that uses several databases",
         );
     }
@@ -183,34 +209,15 @@ fn set_role(ctx: &mut CommandCtx<Context>, to_primary: bool) {
         return;
     }
     clean_shutdown::forget_save();
-    if !to_primary {
-        return recovery::on_demoted(ctx);
+    if to_primary {
+        recovery::on_promoted(ctx);
+    } else {
+        recovery::on_demoted(ctx);
+        filter::set_enabled(ctx.server, true);
     }
-    recovery::on_promoted(ctx);
-    if recoveries::has_held_values() {
-        recovery::recover(ctx, "a promotion");
-    }
-}
-
-fn is_primary(server: &Context) -> bool {
-    !server.has_flag(raw::REDISMODULE_CTX_FLAGS_SLAVE) && !is_cluster_replica(server)
 }
 
 /// A cluster replica loads its files as a primary would, and takes up its role afterwards.
-fn is_cluster_replica(server: &Context) -> bool {
-    let mut flags: c_int = 0;
-    // SAFETY: the id is null outside a cluster, and the server skips the outputs that are null.
-    let known = unsafe {
-        let myself = api!(RedisModule_GetMyClusterID());
-        !myself.is_null()
-            && api!(RedisModule_GetClusterNodeInfo(
-                server.raw(),
-                myself,
-                ptr::null_mut(),
-                ptr::null_mut(),
-                ptr::null_mut(),
-                &mut flags
-            )) == OK
-    };
-    known && flags as u32 & raw::REDISMODULE_NODE_SLAVE != 0
+fn is_primary(server: &Context) -> bool {
+    !server.has_flag(raw::REDISMODULE_CTX_FLAGS_SLAVE) && server.cluster_primary().is_none()
 }

@@ -1,15 +1,23 @@
 //! A command filter, registered only while it is needed, since every command pays for it.
+//!
+//! A replica needs it to see a planned failover coming, and Redis 7.0 to end an unlink.
 
 use std::cell::Cell;
 use std::ffi::c_int;
 use std::ptr;
 
 use redis_module::raw::{self, RedisModuleCommandFilter, RedisModuleCommandFilterCtx};
+use smallvec::SmallVec;
 
-use crate::command::eviction;
+use crate::command::server::RedisStr;
+use crate::command::{eviction, handover};
 use crate::host::api::context::Context;
 use crate::host::api::gil::GilCell;
+use crate::host::api::string::ModuleString;
 use crate::host::state;
+
+/// One more than any command of interest needs.
+const MAX_WORDS: usize = 5;
 
 static FILTER: GilCell<Cell<*mut RedisModuleCommandFilter>> =
     GilCell::new(Cell::new(ptr::null_mut()));
@@ -33,6 +41,20 @@ pub fn set_enabled(server: &Context, is_wanted: bool) {
     }
 }
 
-extern "C" fn before_command(_: *mut RedisModuleCommandFilterCtx) {
-    state::enter_detached(eviction::forget_unlinked);
+unsafe extern "C" fn before_command(command: *mut RedisModuleCommandFilterCtx) {
+    state::enter_detached(|ctx| {
+        eviction::forget_unlinked(ctx);
+        if ctx.node.is_primary() {
+            return;
+        }
+        // SAFETY: the server lends the command and its words for this call.
+        let words: SmallVec<[_; MAX_WORDS]> = unsafe {
+            let count = api!(RedisModule_CommandFilterArgsCount(command));
+            let word = |index| {
+                ModuleString::borrow(api!(RedisModule_CommandFilterArgGet(command, index))).bytes()
+            };
+            (0..count).take(MAX_WORDS).map(word).collect()
+        };
+        handover::on_command(ctx, &words);
+    });
 }

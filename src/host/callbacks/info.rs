@@ -9,7 +9,6 @@ use crate::host::api::panic::{self, catch_panic};
 use crate::host::api::string::c_string;
 use crate::host::api::{OK, check};
 use crate::host::state;
-use crate::host::value::expiry;
 
 pub fn register(server: &Context) -> Result<(), String> {
     // SAFETY: the context is valid.
@@ -40,7 +39,7 @@ unsafe extern "C" fn report(info: *mut RedisModuleInfoCtx, for_crash_report: c_i
     };
     state::enter_detached(|ctx| crate::command::info::report(ctx, field));
     catch_panic(|| {
-        field("locks", expiry::index().len() as u64);
+        field("locks", crate::host::value::usage::locks());
         field("panics", panic::count());
     });
 }

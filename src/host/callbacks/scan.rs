@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::ffi::c_void;
 use std::ptr;
+use std::time::Duration;
 
 use redis_module::raw::{RedisModuleCtx, RedisModuleKey, RedisModuleScanCursor, RedisModuleString};
 
@@ -13,6 +14,7 @@ use crate::host::api::panic::catch_panic;
 use crate::host::api::string::ModuleString;
 use crate::host::value::boxed::Boxed;
 use crate::host::value::{expiry, value_of};
+use crate::model::guard::Guard;
 use crate::model::lock::Lock;
 use crate::model::stored::Kind;
 use crate::model::time::Millis;
@@ -24,18 +26,17 @@ const PAUSE_MS: Millis = 20;
 
 static DB: GilCell<Cell<Db>> = GilCell::new(Cell::new(0));
 static CURSOR: GilCell<Cell<*mut RedisModuleScanCursor>> = GilCell::new(Cell::new(ptr::null_mut()));
-static LAST_STEP: GilCell<Cell<Millis>> = GilCell::new(Cell::new(0));
+static LAST_STEP: GilCell<Cell<Duration>> = GilCell::new(Cell::new(Duration::ZERO));
 
 pub fn look_for_lost(server: &Context) {
     if !expiry::index().has_lost() {
         return;
     }
-    let now = server.now_us() / 1_000;
-    if now.abs_diff(LAST_STEP.get()) >= PAUSE_MS {
-        LAST_STEP.set(now);
+    if server.monotonic() >= LAST_STEP.get() + Duration::from_millis(PAUSE_MS) {
+        LAST_STEP.set(server.monotonic());
         step(server);
     }
-    server.set_timer(LAST_STEP.get() + PAUSE_MS);
+    server.set_timer(server.now_us() / 1_000 + PAUSE_MS);
 }
 
 fn step(server: &Context) {
@@ -72,7 +73,9 @@ unsafe extern "C" fn on_key(
     catch_panic(|| unsafe {
         let db_key = || DbKey::new(DB.get(), ModuleString::borrow(name).bytes());
         if let Some(value) = value_of(key, Kind::Lock) {
-            Boxed::<Lock>::borrow(value).reschedule(LAST_STEP.get(), db_key);
+            Boxed::<Lock>::borrow(value).reschedule(0, db_key);
+        } else if let Some(value) = value_of(key, Kind::Guard) {
+            Boxed::<Guard>::borrow(value).reschedule(0, db_key);
         }
     });
 }

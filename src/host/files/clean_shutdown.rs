@@ -47,10 +47,10 @@ pub fn forget_save() {
 }
 
 pub fn leave_marker(server: &Context, last_token: Token) {
-    let (Some(identity), Some(path)) = (complete_files(server), path_of(server, SUFFIX)) else {
+    let (Some(identity), Some(path)) = (complete_files(server), path_of(SUFFIX)) else {
         return;
     };
-    if recoveries::has_held_values()
+    if (recoveries::has_held_values() || super::token_floor::exists())
         && let Err(error) = fs::write(&path, format!("{last_token}\n{identity}\n"))
     {
         server.warn(&format!(
@@ -61,7 +61,7 @@ pub fn leave_marker(server: &Context, last_token: Token) {
 
 /// The last token issued before the shutdown, if the shutdown is proven clean.
 pub fn take_marker(server: &Context) -> Option<Token> {
-    let path = path_of(server, SUFFIX)?;
+    let path = path_of(SUFFIX)?;
     let marker = match consume(&path) {
         Ok(marker) => marker,
         Err(error) if error.kind() == ErrorKind::NotFound => return None,

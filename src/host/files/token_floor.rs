@@ -2,16 +2,21 @@
 //!
 //! A clock that jumps forward takes the tokens with it, and may be set right again. So while they
 //! are ahead of a clock that never jumps, a file holds a floor for the next start.
+//!
+//! The file is there, with a floor of zero, from the first token on. It tells a start from files
+//! which hold none of our keys that a lock may have been lost all the same.
 
 use std::cell::Cell;
 use std::fs;
 
-use super::path_of;
+use super::{path_of, replace};
 use crate::command::server::Server;
 use crate::host::api::context::Context;
 use crate::host::api::gil::GilCell;
 use crate::model::time::Micros;
 use crate::model::token::{self, Token, Tokens};
+
+use crate::host::value::recoveries;
 
 const SUFFIX: &str = ".cacheguard-tokens";
 
@@ -20,30 +25,38 @@ const HEADROOM: Token = 60_000_000;
 
 /// The wall clock when the monotonic clock stood at zero.
 static ORIGIN: GilCell<Cell<Micros>> = GilCell::new(Cell::new(Micros::MAX));
-static WRITTEN: GilCell<Cell<Token>> = GilCell::new(Cell::new(0));
+/// What the file holds.
+static FLOOR: GilCell<Cell<Option<Token>>> = GilCell::new(Cell::new(None));
+
+/// Whether this server has ever issued or seen a token, in this run or an earlier one.
+pub fn exists() -> bool {
+    FLOOR.get().is_some()
+}
 
 pub fn read(server: &Context) -> Option<Token> {
     steady_now(server);
-    let floor = fs::read_to_string(path_of(server, SUFFIX)?)
+    let floor = fs::read_to_string(path_of(SUFFIX)?)
         .ok()?
         .trim()
         .parse()
         .ok();
-    floor.filter(|floor| *floor <= *token::STORED.end() / 8 * 7)
+    // A damaged file must leave room for new tokens.
+    FLOOR.set(floor.filter(|floor| *floor <= token::STORED.end() / 8 * 7));
+    FLOOR.get()
 }
 
 pub fn update(server: &Context, tokens: &Tokens) {
-    if !tokens.is_ahead_of(steady_now(server)) || tokens.last() + HEADROOM / 2 < WRITTEN.get() {
-        return;
-    }
-    WRITTEN.set(tokens.last() + HEADROOM);
-    let Some(path) = path_of(server, SUFFIX) else {
+    let is_ahead = tokens.is_ahead_of(steady_now(server));
+    let floor = match FLOOR.get() {
+        old if is_ahead && old < Some(tokens.last() + HEADROOM / 2) => tokens.last() + HEADROOM,
+        None if tokens.last() > 0 && recoveries::has_held_values() => 0,
+        _ => return,
+    };
+    FLOOR.set(Some(floor));
+    let Some(path) = path_of(SUFFIX) else {
         return;
     };
-    let draft = path.with_extension("cacheguard-draft");
-    let written =
-        fs::write(&draft, format!("{}\n", WRITTEN.get())).and_then(|()| fs::rename(&draft, &path));
-    if let Err(error) = written {
+    if let Err(error) = replace(&path, format!("{floor}\n").as_bytes()) {
         server.warn(&format!(
             "can't write {path:?}, so tokens may be lower after a crash: {error}"
         ));

@@ -3,6 +3,7 @@
 use std::ffi::c_void;
 
 use super::expiry::ExpiryHandle;
+use super::usage::Usage;
 use super::{ModuleValue, recoveries};
 use crate::model::stored::Object;
 use crate::model::time::Millis;
@@ -14,6 +15,7 @@ pub struct Boxed<T> {
     object: T,
     epoch: Epoch,
     expiry: Option<ExpiryHandle>,
+    usage: Usage,
 }
 
 impl<T: Object> Boxed<T> {
@@ -33,8 +35,11 @@ impl<T: Object> Boxed<T> {
 
     /// Makes sure that it is in the expiry index for when it is due. An entry for an earlier
     /// moment will do: the timer then finds that it isn't due yet, and calls this again.
+    /// Also counts its memory anew.
     pub fn reschedule(&mut self, now: Millis, db_key: impl FnOnce() -> DbKey) {
-        let Some(due) = self.object.due_at().map(|due| due.max(now + 1)) else {
+        self.usage
+            .resize(size_of::<Self>() + self.object.heap_bytes());
+        let Some(due) = self.object.due_at(now).map(|due| due.max(now + 1)) else {
             return;
         };
         if !self
@@ -57,8 +62,15 @@ impl<T: Object> ModuleValue for Box<Boxed<T>> {
                 "defrag needs the server's own pointer"
             )
         };
+        // The expiry index has a copy of the name.
+        let name_bytes = db_key.as_ref().map_or(0, |db_key| 2 * db_key.key.len());
         Box::new(Boxed {
-            expiry: object.due_at().map(|due| ExpiryHandle::new(due, db_key)),
+            usage: Usage::new(
+                T::KIND,
+                name_bytes,
+                size_of::<Boxed<T>>() + object.heap_bytes(),
+            ),
+            expiry: object.due_at(0).map(|due| ExpiryHandle::new(due, db_key)),
             epoch: recoveries::epoch_of_new_value(),
             object,
         })

@@ -191,15 +191,17 @@ impl Key for OpenKey<'_> {
     }
 
     fn put_entry(&mut self, entry: &Entry, value: &[u8]) {
-        if !self.replace_entry(|_| Packed::with_value(entry, value)) {
-            self.set(Packed::with_value(entry, value));
+        let name = self.name;
+        let pack = || Packed::with_value(entry, value, || name.bytes().len());
+        if !self.replace_entry(|_| pack()) {
+            self.set(pack());
         }
     }
 
     fn put_entry_state(&mut self, entry: &Entry) {
         if !self.replace_entry(|old| old.take_value_for(entry)) {
             let plain = self.entry().ok().flatten().unwrap_or_default();
-            self.set(Packed::with_value(entry, plain.value));
+            self.set(Packed::with_value(entry, plain.value, || 0));
         }
     }
 
@@ -220,6 +222,11 @@ impl Key for OpenKey<'_> {
             .unwrap_or(raw::REDISMODULE_NO_EXPIRE.into());
         // SAFETY: the handle is open for writing.
         unsafe { api!(RedisModule_SetAbsExpire(self.handle, moment)) };
+    }
+
+    fn mark_popular(&mut self) {
+        // SAFETY: the handle is open. Under other policies, and on a missing key, it does nothing.
+        unsafe { api!(RedisModule_SetLFU(self.handle, u8::MAX.into())) };
     }
 
     fn delete(&mut self) {

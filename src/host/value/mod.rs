@@ -5,6 +5,7 @@ pub mod expiry;
 pub mod key;
 pub mod packed;
 pub mod recoveries;
+pub mod usage;
 
 use std::cell::Cell;
 use std::ffi::c_void;

@@ -13,12 +13,12 @@ use std::ptr;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{ModuleValue, recoveries};
+use super::{ModuleValue, recoveries, usage};
 use crate::host::api::free::free_in_background;
 use crate::host::api::prefetch::prefetch;
 use crate::model::codec::{Reader, Writer};
 use crate::model::entry::Entry;
-use crate::model::stored::{Format, Stored};
+use crate::model::stored::{Format, Kind, Stored};
 use crate::model::value::Value;
 use crate::node::db_key::DbKey;
 use crate::node::recovery_log::Epoch;
@@ -33,7 +33,10 @@ struct Header {
     len: u32,
     epoch: Epoch,
     /// 1 if the value is a `Large`.
-    is_large: u32,
+    is_large: u16,
+    /// With write marks it can't be evicted, and counts in `usage` with this much for its key's
+    /// name. Zero without.
+    name_bytes: u16,
 }
 
 /// A value of its own, behind a thin pointer.
@@ -42,18 +45,23 @@ type Large = Box<Box<[u8]>>;
 pub struct Packed(Box<[u8]>);
 
 impl Packed {
-    pub fn with_value(entry: &Entry, value: &[u8]) -> Self {
+    pub fn with_value(entry: &Entry, value: &[u8], name_bytes: impl FnOnce() -> usize) -> Self {
         if value.len() > MAX_INLINE_BYTES {
             return Self::with_large(entry, Box::new(value.into()));
         }
-        Self::pack(entry, value, false)
+        let name_bytes = if entry.has_marks() {
+            name_bytes().clamp(1, u16::MAX.into())
+        } else {
+            0
+        };
+        Self::pack(entry, value, false, name_bytes as u16)
     }
 
     /// A new entry with this one's value. This one is then fit only to be dropped.
     pub fn take_value_for(&mut self, entry: &Entry) -> Self {
         match self.take_large() {
             Some(large) => Self::with_large(entry, large),
-            None => Self::pack(entry, unpack(&self.0).1, false),
+            None => Self::pack(entry, unpack(&self.0).1, false, 0),
         }
     }
 
@@ -79,10 +87,11 @@ impl Packed {
             entry,
             &Box::into_raw(large).expose_provenance().to_ne_bytes(),
             true,
+            0,
         )
     }
 
-    fn pack(entry: &Entry, tail: &[u8], is_large: bool) -> Self {
+    fn pack(entry: &Entry, tail: &[u8], is_large: bool, name_bytes: u16) -> Self {
         let mut state = Writer::default();
         entry.encode(&mut state);
         let len = size_of::<Header>() + state.bytes().len() + tail.len();
@@ -92,7 +101,11 @@ impl Packed {
                 .expect("an entry's lists and an inline value are short"),
             epoch: recoveries::epoch_of_new_value(),
             is_large: is_large.into(),
+            name_bytes,
         };
+        if name_bytes > 0 {
+            usage::add(Kind::Entry, len + usize::from(name_bytes));
+        }
         let mut bytes = Vec::with_capacity(len);
         bytes.extend_from_slice(bytemuck::bytes_of(&header));
         bytes.extend_from_slice(state.bytes());
@@ -115,6 +128,10 @@ impl Packed {
 impl Drop for Packed {
     #[inline]
     fn drop(&mut self) {
+        let name_bytes = header_of(&self.0).name_bytes;
+        if name_bytes > 0 {
+            usage::subtract(Kind::Entry, self.0.len() + usize::from(name_bytes));
+        }
         if let Some(large) = self.take_large() {
             free_in_background(large.len(), large);
         }
@@ -157,8 +174,10 @@ fn unpack(bytes: &[u8]) -> (Entry, &[u8]) {
 impl ModuleValue for Packed {
     type Stored = Entry;
 
-    fn new(entry: Entry, value: &[u8], _: Option<DbKey>) -> Self {
-        Self::with_value(&entry, value)
+    fn new(entry: Entry, value: &[u8], db_key: Option<DbKey>) -> Self {
+        Self::with_value(&entry, value, || {
+            db_key.map_or(0, |db_key| db_key.key.len())
+        })
     }
 
     fn view<R>(&mut self, look: impl FnOnce(&Entry, &[u8]) -> R) -> R {
@@ -167,7 +186,7 @@ impl ModuleValue for Packed {
     }
 
     fn survives_eviction(&mut self) -> bool {
-        false
+        unpack(&self.0).0.survives_eviction()
     }
 
     fn into_value(self) -> Value {

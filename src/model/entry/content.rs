@@ -2,6 +2,7 @@
 
 use super::StoreOptions;
 use crate::model::codec::{Corrupt, Reader, Writer, require};
+use crate::model::stored::Format;
 use crate::model::time::{self, Millis, NEVER};
 
 /// A reload starts this many load-times before the value stops being fresh.
@@ -50,6 +51,8 @@ pub struct Content {
     /// How long before `fresh_until` a reader is asked to reload.
     refresh_ms: Millis,
     idle: Option<Idle>,
+    /// It turns stale early because of a recovery, so only a few such are reloaded at a time.
+    is_suspect: bool,
 }
 
 impl Content {
@@ -60,6 +63,7 @@ impl Content {
             stale_ms: 0,
             refresh_ms: 0,
             idle: None,
+            is_suspect: false,
         }
     }
 
@@ -110,6 +114,28 @@ impl Content {
         })
     }
 
+    /// Stale from this moment on, since an invalidation of it may have been lost. It stays for as
+    /// long as it would have. "No such row" has no stale form, and ends.
+    pub(super) fn suspect_from(self, moment: Millis) -> Self {
+        if self.fresh_until <= moment {
+            self
+        } else if self.found {
+            Self {
+                stale_ms: self.ends_at() - moment,
+                idle: self.idle,
+                is_suspect: true,
+                ..Self::plain(moment)
+            }
+        } else {
+            self.ended_by(moment)
+        }
+    }
+
+    /// Whether reloading it now is part of healing after a recovery.
+    pub fn is_healing(&self, now: Millis) -> bool {
+        self.is_suspect && self.fresh_until <= now
+    }
+
     fn ends_at(&self) -> Millis {
         self.fresh_until.saturating_add(self.stale_ms)
     }
@@ -142,7 +168,7 @@ impl Content {
     }
 
     pub(super) fn encode(&self, out: &mut Writer) {
-        out.flag(self.found);
+        out.byte(u8::from(self.found) + u8::from(self.is_suspect));
         out.word(self.fresh_until);
         out.number(self.stale_ms);
         out.number(self.refresh_ms);
@@ -153,11 +179,14 @@ impl Content {
     }
 
     #[inline]
-    pub(super) fn decode(input: &mut Reader) -> Result<Self, Corrupt> {
+    pub(super) fn decode(input: &mut Reader, format: Format) -> Result<Self, Corrupt> {
+        let kind = input.byte()?;
+        require(kind <= if format == Format::V1 { 1 } else { 2 })?;
         let content = Self {
-            found: input.flag()?,
+            found: kind > 0,
+            is_suspect: kind == 2,
             fresh_until: input.word(0..=NEVER)?,
-            stale_ms: input.number(time::STORED)?,
+            stale_ms: input.number(0..=NEVER)?,
             refresh_ms: input.number(0..=time::MAX_DURATION_MS)?,
             idle: input.optional(|input| {
                 Ok(Idle {
@@ -166,7 +195,8 @@ impl Content {
                 })
             })?,
         };
-        require(content.fresh_until == NEVER || time::STORED.contains(&content.ends_at()))?;
+        let is_deadline = |moment| moment == NEVER || time::STORED.contains(&moment);
+        require(is_deadline(content.fresh_until) && is_deadline(content.ends_at()))?;
         Ok(content)
     }
 }

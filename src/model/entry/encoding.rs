@@ -3,7 +3,7 @@
 //!
 //! ```text
 //! byte parts, then each part whose bit is set:
-//!    1 content  flag found; word fresh_until; number stale_ms; number refresh_ms;
+//!    1 content  byte kind; word fresh_until; number stale_ms; number refresh_ms;
 //!               optional { number idle_ms; word idle_until }
 //!    2 leases   number of them; each: word token, until, granted_at, not_after
 //!    4 marks    number of them; each: word token, until
@@ -12,11 +12,12 @@
 //!   32 settle   word until
 //! ```
 //!
-//! The value follows as a string of its own if the content is `found`.
+//! The kind is 0 for "no such row", 1 for a value and, since format 2, 2 for a value that a
+//! recovery has made suspect. A value follows as a string of its own.
 
 use super::{Content, Entry, Floor, Lease, MAX_LEASES, MAX_MARKS, MAX_VERSION, Mark};
 use crate::model::codec::{Corrupt, Reader, Writer, require};
-use crate::model::recovery::Recovery;
+use crate::model::recovery::{Cause, Recovery};
 use crate::model::stored::{Format, Kind, Stored};
 use crate::model::time::{self, NEVER};
 use crate::model::token::{self, Token};
@@ -114,11 +115,11 @@ impl Stored for Entry {
     }
 
     #[inline]
-    fn decode(input: &mut Reader, _: Format) -> Result<Self, Corrupt> {
+    fn decode(input: &mut Reader, format: Format) -> Result<Self, Corrupt> {
         let parts = input.byte()?;
         let mut entry = Self::default();
         if parts & CONTENT != 0 {
-            entry.content = Some(Content::decode(input)?);
+            entry.content = Some(Content::decode(input, format)?);
         }
         if parts != CONTENT {
             entry.decode_rare_parts(parts, input)?;
@@ -130,9 +131,12 @@ impl Stored for Entry {
         size_of_val(&*self.leases) + size_of_val(&*self.marks)
     }
 
-    /// The invalidation that voided a lease may be among the lost writes.
-    fn recover(&mut self, _: &Recovery) {
+    /// An invalidation of its value and its leases may be among the lost writes.
+    fn recover(&mut self, recovery: &Recovery) {
         self.leases.clear();
+        if recovery.cause != Cause::Unknown {
+            self.content = self.content.map(|content| content.suspect_from(0));
+        }
     }
 
     fn newest_token(&self) -> Token {

@@ -7,12 +7,14 @@ mod content;
 mod delta;
 mod encoding;
 mod read;
+mod window;
 
 use smallvec::SmallVec;
 
 pub use content::{Content, End, Lifetime};
 pub use delta::EntryDelta;
 pub use read::{Decision, EntryState, ReadOptions};
+pub use window::Window;
 
 use super::time::{Millis, NEVER};
 use super::token::Token;
@@ -23,6 +25,9 @@ const LATE_FILL_MS: Millis = 60_000;
 const FLOOR_MS: Millis = 60_000;
 /// Keeps the key until the waiters behind a write mark have had their turn.
 pub const MARK_GRACE_MS: Millis = 1_000;
+
+/// The last moments of a settle window count as this long, so that sharing it leaves time to load.
+const MIN_SETTLE_MS: Millis = 100;
 
 const MAX_LEASES: usize = 256;
 pub const MAX_MARKS: usize = 4_096;
@@ -69,6 +74,10 @@ pub struct StoreOptions {
     pub found: bool,
     pub lifetime: Lifetime,
     pub version: Option<u64>,
+    /// The floor that the node keeps for this key, from a time when it had no entry.
+    pub node_floor: Option<u64>,
+    /// The end of the last recovery's margin. What was loaded before then is stale from then on.
+    pub margin_ends_at: Millis,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -153,19 +162,19 @@ impl Entry {
             return FillResult::NoLease;
         };
         let lease = self.leases.remove(index);
-        if lease.not_after <= now || !self.accepts(store.version) {
+        if lease.not_after <= now || !self.accepts(store) {
             return FillResult::Refused;
         }
         let load_ms = now.saturating_sub(lease.granted_at);
         let content = Content::new(store, now).loaded(store, load_ms, lease.not_after, now);
-        self.keep(content, store.version);
+        self.keep(content, store, lease.granted_at);
         FillResult::Stored { load_ms }
     }
 
     pub fn set(&mut self, store: &StoreOptions, now: Millis) -> bool {
-        let accepted = self.marks.is_empty() && self.accepts(store.version);
+        let accepted = self.marks.is_empty() && self.accepts(store);
         if accepted {
-            self.keep(Content::new(store, now), store.version);
+            self.keep(Content::new(store, now), store, now);
         }
         accepted
     }
@@ -223,19 +232,54 @@ impl Entry {
         self.marks.len() < before
     }
 
+    /// Whether an eviction could leave anything of it, whatever the time.
+    pub fn survives_eviction(&self) -> bool {
+        !self.leases.is_empty() || self.has_marks() || self.floor.is_some() || self.settle_until > 0
+    }
+
+    pub fn has_marks(&self) -> bool {
+        !self.marks.is_empty()
+    }
+
+    /// Drops what an eviction may take: the value, and the leases that have run out.
+    pub fn evict(&mut self, now: Millis) {
+        self.drop_ended(now);
+        if let (Some(content), Some(floor)) = (self.content.take(), &mut self.floor) {
+            floor.until = floor.until.max(content.gone_at().min(now + FLOOR_MS));
+        }
+        self.leases = self.live_lease(now).copied().into_iter().collect();
+    }
+
+    /// All that it says, if it says too little to need a key.
+    pub fn as_window(&self, now: Millis) -> Option<Window> {
+        (self.content.is_none() && self.leases.is_empty() && !self.has_marks()).then(|| Window {
+            settle_until: self.settle_until,
+            settle_ms: self
+                .settle_until
+                .saturating_sub(now)
+                .clamp(MIN_SETTLE_MS, u32::MAX.into()) as u32,
+            floor_until: self.floor.map_or(0, |floor| floor.until),
+            version: self.floor.map_or(0, |floor| floor.version),
+        })
+    }
+
     fn is_live(&self, token: Token, now: Millis) -> bool {
         self.live_lease(now).is_some_and(|live| live.token == token)
     }
 
-    fn accepts(&self, version: Option<u64>) -> bool {
-        version >= self.floor.map(|floor| floor.version)
+    fn accepts(&self, store: &StoreOptions) -> bool {
+        store.version >= self.lowest_version().max(store.node_floor)
     }
 
-    fn keep(&mut self, content: Content, version: Option<u64>) {
+    /// Stores content whose load began at that moment.
+    fn keep(&mut self, mut content: Content, store: &StoreOptions, began_at: Millis) {
+        if began_at < store.margin_ends_at {
+            content = content.suspect_from(store.margin_ends_at);
+        }
         self.content = Some(content);
         self.leases.clear();
         self.backoff_until = 0;
         let until = self.floor.map_or(0, |floor| floor.until);
-        self.floor = version.map(|version| Floor { version, until });
+        self.floor = store.version.map(|version| Floor { version, until });
     }
 }

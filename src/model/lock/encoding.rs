@@ -118,7 +118,7 @@ impl Object for Lock {
         true
     }
 
-    fn due_at(&self) -> Option<Millis> {
+    fn due_at(&self, _: Millis) -> Option<Millis> {
         Some(self.ends_at())
     }
 

@@ -17,6 +17,11 @@ pub enum Bug {
     InvalidateDoesNothing,
     TimerNeverFires,
     ReplicaMissesAWrite,
+    EvictionIsADel,
+    /// A failover that has lost writes passes for a planned one.
+    SkipsTheRecovery,
+    /// A lease that never reached its waiter isn't handed on.
+    TakesRepliesForSent,
 }
 
 impl Bug {
@@ -70,6 +75,11 @@ fn each_planted_bug_breaks_its_promise() {
         (Bug::CutsShort("CACHE.BEGINWRITE"), oracle::MARKED),
         (Bug::TimerNeverFires, oracle::WAKE_UP),
         (Bug::ReplicaMissesAWrite, oracle::REPLICA),
+        (Bug::EvictionIsADel, oracle::ONE_LEASE),
+        (Bug::EvictionIsADel, oracle::MARKED),
+        (Bug::EvictionIsADel, oracle::FLOOR),
+        (Bug::SkipsTheRecovery, oracle::OLD_ROW),
+        (Bug::TakesRepliesForSent, oracle::WAKE_UP),
     ] {
         assert_caught(promise, |seed| run(seed, Some(bug)));
     }

@@ -1,5 +1,5 @@
-//! Readers, slow and dying loaders and writers share three keys, while keys are deleted, the clock
-//! steps and the primary fails over.
+//! Readers, slow and dying loaders and writers share three keys, while keys are deleted and evicted,
+//! replies are dropped, the clock steps, and the primary fails over with and without lost writes.
 
 mod bugs;
 mod oracle;

@@ -16,6 +16,11 @@ pub enum Bug {
     NeverSweeps,
     HeirsClockLags,
     ReplicaMissesAWrite,
+    EvictionIsADel,
+    /// A failover that has lost writes passes for a planned one.
+    SkipsTheRecovery,
+    /// A grant that never reached its waiter isn't handed on.
+    TakesRepliesForSent,
 }
 
 impl Bug {
@@ -38,7 +43,10 @@ fn each_planted_bug_breaks_its_promise() {
         (Bug::Mishears("PERMITS 3", "PERMITS 2"), oracle::MISMATCH),
         (Bug::Mishears("BOUND", ""), oracle::WAKE_UP),
         (Bug::Mishears("WAIT 2", "WAIT 1"), oracle::WAIT),
-        (Bug::Mishears("QUARANTINE 300", ""), oracle::QUARANTINE),
+        (
+            Bug::Mishears("QUARANTINE 300", "QUARANTINE 0"),
+            oracle::QUARANTINE,
+        ),
         (Bug::Mishears("RENEW", "ACQUIRE"), oracle::HOLDER),
         (Bug::Mishears("INFO 1", "INFO 2"), oracle::INFO),
         (Bug::OwnerIsPerConnection, oracle::RETRY),
@@ -48,6 +56,9 @@ fn each_planted_bug_breaks_its_promise() {
         (Bug::NeverSweeps, world::CLEANUP),
         (Bug::HeirsClockLags, oracle::FENCE),
         (Bug::ReplicaMissesAWrite, world::REPLICA),
+        (Bug::EvictionIsADel, oracle::EXCLUSION),
+        (Bug::SkipsTheRecovery, oracle::DEFAULT_QUARANTINE),
+        (Bug::TakesRepliesForSent, oracle::WAKE_UP),
     ] {
         assert_caught(promise, |seed| run(seed, Some(bug)));
     }

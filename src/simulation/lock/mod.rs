@@ -1,5 +1,5 @@
 //! Owners take, await, retry, renew and release three locks in every mode, while connections
-//! close, keys are deleted, the clock steps and failovers lose writes.
+//! close, replies are dropped, keys are deleted and evicted, the clock steps and failovers lose writes.
 
 mod bugs;
 mod oracle;

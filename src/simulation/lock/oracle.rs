@@ -1,6 +1,6 @@
 //! What the clients have been told, and whether each new answer fits the contract.
 
-use super::request::{KEYS, LONGEST_TTL, Mode, Ms, Request};
+use super::request::{KEYS, LONGEST_TTL, Mode, Ms, Quarantine, Request};
 use crate::simulation::server::Replied;
 use crate::simulation::{Verdict, promise};
 
@@ -14,6 +14,8 @@ pub const HOLDER: &str = "the holder, and only the holder, can renew and release
 pub const WAIT: &str = "a wait lasts until the grant or the deadline, or until the key goes";
 pub const WAKE_UP: &str = "nobody waits for a free lock or past the deadline";
 pub const QUARANTINE: &str = "under QUARANTINE no grant overlaps a hold that a failover lost";
+pub const DEFAULT_QUARANTINE: &str =
+    "after a recovery a free lock gets TRYAGAIN until its ttl has passed, and only then";
 pub const INFO: &str = "LOCK.INFO tells the truth";
 
 #[derive(Clone)]
@@ -51,6 +53,7 @@ pub struct Oracle {
     displaced: Vec<u64>,
     last_token: u64,
     primary_since: Ms,
+    recovered_at: Option<Ms>,
     /// Their holders still believe in them.
     lost: Vec<Hold>,
 }
@@ -71,7 +74,9 @@ impl Oracle {
     /// The answer to an acquisition; `None` if the client was parked.
     pub fn asked(&mut self, client: u64, request: &Request, reply: Option<&Replied>) -> Verdict {
         let answer = reply.map(|reply| &*reply.0[0]);
-        if request.quarantine && self.now < self.primary_since + LONGEST_TTL && answer == Some("-")
+        if request.quarantine == Quarantine::Explicit
+            && self.now < self.primary_since + LONGEST_TTL
+            && answer == Some("-")
         {
             return Ok(());
         }
@@ -81,9 +86,17 @@ impl Oracle {
         let is_awaited = request.keys.iter().any(|&key| self.queue(key).count() > 0);
         match answer {
             _ if is_error => Ok(()),
+            Some(error) if error.starts_with("TRYAGAIN") => promise(
+                self.is_withheld(request) && request.wait == 0,
+                DEFAULT_QUARANTINE,
+            ),
             Some("-") | None => {
                 promise(!is_retry, RETRY)?;
-                promise(is_awaited || !self.has_room(request), AVAILABLE)?;
+                promise(
+                    answer.is_none() || !self.is_withheld(request),
+                    DEFAULT_QUARANTINE,
+                )?;
+                promise(is_awaited || !self.is_available(request), AVAILABLE)?;
                 promise(answer.is_none() == (request.wait > 0), WAIT)?;
                 if answer.is_none() {
                     self.enqueue(client, request.clone());
@@ -108,6 +121,10 @@ impl Oracle {
         let waiter = self.waiters.remove(index.ok_or(WAIT)?);
         match answer.split(' ').next() {
             Some("-") => promise(waiter.deadline <= self.now, WAIT),
+            Some("TRYAGAIN") if answer.contains("recovery") => promise(
+                waiter.deadline <= self.now && self.is_withheld(&waiter.request),
+                DEFAULT_QUARANTINE,
+            ),
             Some("TRYAGAIN") => promise(waiter.key_vanished, WAIT),
             Some("ERR") => promise(self.is_mismatch(&waiter.request), MISMATCH),
             _ => {
@@ -126,6 +143,14 @@ impl Oracle {
         ttl: Option<Ms>,
         accepted: bool,
     ) -> Verdict {
+        let gives_up = |it: &mut Waiter| {
+            ttl.is_none() && it.request.owner == owner && it.request.keys == [key]
+        };
+        self.displaced.extend(
+            self.waiters
+                .extract_if(.., gives_up)
+                .map(|waiter| waiter.client),
+        );
         let hold = self.live(key).find(|it| it.request.owner == owner).cloned();
         promise(accepted == hold.is_some(), HOLDER)?;
         if let Some(hold) = hold {
@@ -157,9 +182,27 @@ impl Oracle {
         }
     }
 
+    /// A waiter never heard of its grant.
+    pub fn undelivered(&mut self, token: u64) {
+        for hold in self.holds.iter_mut().filter(|hold| hold.token == token) {
+            hold.bond = Bond::Broken;
+        }
+    }
+
+    pub fn evicted(&mut self, key: usize) {
+        if self.live(key).next().is_none() {
+            self.deleted(key);
+        }
+    }
+
     pub fn deleted(&mut self, key: usize) {
         self.holds.retain(|hold| hold.key != key);
-        for waiter in &mut self.waiters {
+        // No run outlasts a margin, within which waiters need no key.
+        for waiter in self
+            .waiters
+            .iter_mut()
+            .filter(|_| self.recovered_at.is_none())
+        {
             waiter.key_vanished |= waiter.request.keys == [key];
         }
     }
@@ -184,12 +227,15 @@ impl Oracle {
     pub fn timer_has_fired(&self) -> Verdict {
         let is_overdue = |waiter: &Waiter| waiter.deadline <= self.now || waiter.key_vanished;
         let mut heads = (0..KEYS).filter_map(|key| self.queue(key).next());
-        let is_stalled = heads.any(|head| self.has_room(&head.request));
+        let is_stalled = heads.any(|head| self.is_available(&head.request));
         promise(!is_stalled && !self.waiters.iter().any(is_overdue), WAKE_UP)
     }
 
-    pub fn failed_over(&mut self, surviving: Vec<Hold>) {
-        self.lost.append(&mut self.holds);
+    pub fn failed_over(&mut self, surviving: Vec<Hold>, is_planned: bool) {
+        if !is_planned {
+            self.recovered_at = self.recovered_at.max(Some(self.now));
+            self.lost.append(&mut self.holds);
+        }
         self.lost.retain(|hold| self.now < hold.until);
         let unbind = |hold| Hold {
             bond: Bond::None,
@@ -230,11 +276,25 @@ impl Oracle {
         promise(self.has_room(request), EXCLUSION)?;
         promise(token > self.last_token && token >= self.now * 1_000, FENCE)?;
         self.last_token = token;
-        let is_believed = |hold: &Hold| request.keys == [hold.key] && self.now < hold.until;
+        promise(!self.is_withheld(request), DEFAULT_QUARANTINE)?;
+        let is_believed = |hold: &Hold| request.keys.contains(&hold.key) && self.now < hold.until;
         promise(
-            !request.quarantine || !self.lost.iter().any(is_believed),
+            request.quarantine != Quarantine::Explicit || !self.lost.iter().any(is_believed),
             QUARANTINE,
         )
+    }
+
+    /// The lock is free, but the default quarantine isn't over.
+    fn is_withheld(&self, request: &Request) -> bool {
+        request.quarantine == Quarantine::Default
+            && self
+                .recovered_at
+                .is_some_and(|at| self.now < at + request.ttl)
+            && self.has_room(request)
+    }
+
+    fn is_available(&self, request: &Request) -> bool {
+        self.has_room(request) && !self.is_withheld(request)
     }
 
     fn enqueue(&mut self, client: u64, request: Request) {

@@ -14,6 +14,14 @@ pub enum Mode {
     Permits(usize),
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Quarantine {
+    Default,
+    Off,
+    /// For the longest ttl.
+    Explicit,
+}
+
 #[derive(Clone)]
 pub struct Request {
     pub owner: usize,
@@ -23,7 +31,7 @@ pub struct Request {
     pub ttl: Ms,
     pub wait: Ms,
     pub bound: bool,
-    pub quarantine: bool,
+    pub quarantine: Quarantine,
 }
 
 pub fn random_ttl(rng: &mut Rng) -> Ms {
@@ -31,7 +39,7 @@ pub fn random_ttl(rng: &mut Rng) -> Ms {
 }
 
 impl Request {
-    pub fn random(rng: &mut Rng, owner: usize, quarantine: bool) -> Self {
+    pub fn random(rng: &mut Rng, owner: usize, quarantine: Quarantine) -> Self {
         let mut request = Self {
             owner,
             keys: vec![rng.usize(..KEYS)],
@@ -41,7 +49,7 @@ impl Request {
             bound: rng.u8(..3) == 0,
             quarantine,
         };
-        if !quarantine && rng.u8(..5) == 0 {
+        if rng.u8(..5) == 0 {
             request.keys = (0..KEYS).collect();
         } else if rng.u8(..3) > 0 {
             request.wait = rng.u64(1..500);
@@ -77,19 +85,21 @@ impl Request {
             owner, ttl, wait, ..
         } = self;
         let bound = if self.bound { "BOUND" } else { "" };
+        let quarantine = match self.quarantine {
+            Quarantine::Default => String::new(),
+            Quarantine::Off => "QUARANTINE 0".into(),
+            Quarantine::Explicit => format!("QUARANTINE {LONGEST_TTL}"),
+        };
         let [key] = self.keys[..] else {
             let keys = Vec::from_iter(self.keys.iter().map(usize::to_string));
             let (count, keys) = (keys.len(), keys.join(" "));
-            return format!("LOCK.MACQUIRE {count} {keys} o{owner} {ttl} {bound}");
+            return format!("LOCK.MACQUIRE {count} {keys} o{owner} {ttl} {bound} {quarantine}");
         };
         let mode = match self.mode {
             Mode::Exclusive => String::new(),
             Mode::Shared => "SHARED".into(),
             Mode::Permits(permits) => format!("PERMITS {permits}"),
         };
-        let quarantine = if self.quarantine { LONGEST_TTL } else { 0 };
-        format!(
-            "LOCK.ACQUIRE {key} o{owner} {ttl} WAIT {wait} {mode} {bound} QUARANTINE {quarantine}"
-        )
+        format!("LOCK.ACQUIRE {key} o{owner} {ttl} WAIT {wait} {mode} {bound} {quarantine}")
     }
 }

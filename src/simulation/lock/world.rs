@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use super::bugs::Bug;
 use super::oracle::{Hold, Oracle};
-use super::request::{KEYS, Ms, Request, random_ttl};
+use super::request::{KEYS, Ms, Quarantine, Request, random_ttl};
 use crate::simulation::keyspace::Keyspace;
 use crate::simulation::machine::{Machine, START};
 use crate::simulation::server::{Replied, Word};
@@ -30,8 +30,8 @@ struct Batch {
 pub struct World {
     rng: Rng,
     bug: Option<Bug>,
-    /// Either every acquisition has `QUARANTINE`, or the clock also steps back.
-    quarantine: bool,
+    /// That of every acquisition. Unless it is explicit, the clock also steps back.
+    quarantine: Quarantine,
     latest_moment: Ms,
     /// No heir's clock is behind this: only the clock keeps new tokens above lost ones.
     past_lost_grants: Ms,
@@ -47,7 +47,8 @@ pub struct World {
 impl World {
     pub fn new(seed: u64, bug: Option<Bug>) -> Self {
         let (mut rng, primary) = (Rng::with_seed(seed), Machine::primary(seed));
-        let quarantine = rng.u8(..4) == 0;
+        let quarantine =
+            [Quarantine::Default, Quarantine::Off, Quarantine::Explicit][rng.usize(..3)];
         Self {
             requests: vec![Request::random(&mut rng, 0, quarantine)],
             rng,
@@ -76,6 +77,7 @@ impl World {
             770..780 => self.delete(key),
             780..800 => self.sweep(key)?,
             800..805 => self.fail_over(),
+            805..825 => self.evict(key),
             _ => self.move_clock(),
         }
         self.deliver()?;
@@ -125,7 +127,7 @@ impl World {
         let reply = self.send(client, &request.line());
         // The queue is served before the caller. Only a nil can be this call's doing.
         let is_nil = |(_, reply): &(u64, Replied)| reply.0 == ["-"];
-        let (after, before): (Vec<_>, _) = self.take_woken().into_iter().partition(is_nil);
+        let (after, before): (Vec<_>, _) = self.take_woken(None).into_iter().partition(is_nil);
         self.report(before)?;
         self.oracle.asked(client, request, reply.as_ref())?;
         self.report(after)
@@ -150,11 +152,24 @@ impl World {
     }
 
     fn disconnect(&mut self) {
-        let unused = self.connections.iter().max().expect("some connections") + 1;
         let index = self.rng.usize(..self.connections.len());
+        self.reconnect(index);
+    }
+
+    fn reconnect(&mut self, index: usize) {
+        let unused = self.connections.iter().max().expect("some connections") + 1;
         let client = std::mem::replace(&mut self.connections[index], unused);
         self.primary.disconnect(client);
         self.oracle.disconnected(client);
+    }
+
+    fn evict(&mut self, key: usize) {
+        if self.bug == Some(Bug::EvictionIsADel) {
+            self.ask(&format!("DEL {key}"));
+        } else {
+            self.primary.evict(&key.to_string());
+        }
+        self.oracle.evicted(key);
     }
 
     fn delete(&mut self, key: usize) {
@@ -164,6 +179,8 @@ impl World {
 
     fn sweep(&mut self, key: usize) -> Verdict {
         if self.bug != Some(Bug::NeverSweeps) {
+            self.fire_timer()?;
+            self.oracle.timer_fires();
             self.primary.sweep(&key.to_string());
             self.deliver()?;
             self.oracle.swept(key);
@@ -172,22 +189,28 @@ impl World {
     }
 
     fn fail_over(&mut self) {
+        let is_planned = self.unreplicated.is_empty() && self.rng.bool();
         let next_replica = self.replica.replica(self.rng.u64(..));
         self.primary = std::mem::replace(&mut self.replica, next_replica);
         if !self.unreplicated.is_empty() && self.bug != Some(Bug::HeirsClockLags) {
             self.past_lost_grants = self.latest_moment + 1;
         }
         self.set_clock(self.oracle.now.max(self.past_lost_grants));
-        self.primary.promote();
+        if is_planned || self.bug == Some(Bug::SkipsTheRecovery) {
+            self.primary.take_over();
+        } else {
+            self.primary.promote();
+        }
         self.unreplicated.clear();
-        self.oracle.failed_over(self.replicated_holds.clone());
+        self.oracle
+            .failed_over(self.replicated_holds.clone(), is_planned);
     }
 
     fn move_clock(&mut self) {
         let now = self.oracle.now;
         let moment = match self.rng.u8(..100) {
             0..3 => now + self.rng.u64(..1_000),
-            3..7 if !self.quarantine => now - self.rng.u64(..200),
+            3..7 if self.quarantine != Quarantine::Explicit => now - self.rng.u64(..200),
             _ => now + self.rng.u64(..40),
         };
         self.set_clock(moment);
@@ -202,8 +225,6 @@ impl World {
     fn fire_timer(&mut self) -> Verdict {
         self.oracle.timer_fires();
         if self.bug != Some(Bug::TimerNeverFires) {
-            self.primary.fire_timer();
-            // A waiter that gives up asks for another look at its queue.
             self.primary.fire_timer();
         }
         self.deliver()?;
@@ -245,17 +266,29 @@ impl World {
             .expect("only an acquisition can park")
     }
 
-    fn take_woken(&mut self) -> Vec<(u64, Replied)> {
-        let mut woken = self.primary.take_woken(None);
+    fn take_woken(&mut self, dropped: Option<u64>) -> Vec<(u64, Replied)> {
+        let mut woken = self
+            .primary
+            .take_woken(dropped.filter(|_| self.bug != Some(Bug::TakesRepliesForSent)));
         if self.bug == Some(Bug::LastComeFirstServed) {
             woken.reverse();
         }
         woken
     }
 
+    /// One connection may close just as its grant is to be sent.
     fn deliver(&mut self) -> Verdict {
-        let woken = self.take_woken();
-        self.report(woken)
+        let index = self.rng.usize(..self.connections.len());
+        let unlucky = self.connections[index];
+        let woken = self.take_woken(Some(unlucky));
+        let dropped = woken.iter().find(|(client, _)| *client == unlucky);
+        let token = dropped.and_then(|(_, reply)| reply.0[0].parse().ok());
+        self.report(woken)?;
+        if let Some(token) = token {
+            self.reconnect(index);
+            self.oracle.undelivered(token);
+        }
+        Ok(())
     }
 
     fn report(&mut self, woken: Vec<(u64, Replied)>) -> Verdict {

@@ -61,6 +61,7 @@ impl World {
             650..655 if self.slack > 0 => self.step_back_far()?,
             655..675 => self.rest()?,
             675..685 => self.approach_midnight(),
+            685..705 => self.primary.evict("serial"),
             _ => {
                 let pause = self.rng.u64(..700);
                 self.set_clock(self.oracle.now + pause);
@@ -152,7 +153,7 @@ impl World {
 
     fn promote(&mut self) {
         match self.bug {
-            Some(Bug::NoSkip) => return,
+            Some(Bug::NoSkip) => return self.primary.take_over(),
             Some(Bug::SkipsTooFar) => _ = self.primary.set_clock(self.oracle.now + DAY),
             _ => {}
         }

@@ -60,14 +60,17 @@ impl Registrar<'_> {
             Access::Write | Access::Grants => ("write fast", "write fast"),
             Access::Blocks => ("write fast blocking", "write fast blocking"),
             Access::Allocates => ("write fast deny-oom", "write fast"),
+            Access::Node => ("fast", "fast"),
+            Access::Admin => ("admin allow-stale deny-script", "admin slow dangerous"),
             Access::Internal => ("write", "write slow dangerous"),
         };
         let flags = c_string(flags);
-        let categories = if self.has_category && spec.access != Access::Internal {
-            c_string(&format!("{categories} {ACL_CATEGORY}"))
-        } else {
-            c_string(categories)
-        };
+        let categories =
+            if self.has_category && !matches!(spec.access, Access::Admin | Access::Internal) {
+                c_string(&format!("{categories} {ACL_CATEGORY}"))
+            } else {
+                c_string(categories)
+            };
         let takes_categories = has_api!(RedisModule_SetCommandACLCategories);
         let (ctx, name) = (self.server.raw(), c_string(spec.name));
         // SAFETY: the context is valid, and the server copies every string. The command that

@@ -8,13 +8,13 @@ use redis_module::raw::{self, RedisModuleIO};
 
 use super::chunks::{CHUNK_BYTES, is_blank};
 use super::db_key;
-use crate::command::server::Server;
+use crate::command::restore::{self, Source};
 use crate::host::api::panic::catch_panic;
 use crate::host::state;
 use crate::host::value::ModuleValue;
-use crate::model::codec::{Corrupt, require};
+use crate::model::codec::{Corrupt, Reader, require};
 use crate::model::stored::{Format, Stored};
-use crate::model::token::Token;
+use crate::model::time;
 
 /// A string that the server read for us.
 struct Loaded(*mut u8, usize);
@@ -59,15 +59,29 @@ pub unsafe extern "C" fn load<R: ModuleValue>(
         )
     };
     let loaded = catch_panic(|| {
-        Format::from_number(version.try_into().or(Err(Corrupt))?)?;
+        let format = Format::from_number(version.try_into().or(Err(Corrupt))?)?;
         let mut object = R::Stored::from_header(&next()?)?;
         let body = object.has_value().then(next).transpose()?;
+        let saved_at = if R::Stored::KIND.is_dated() && format >= Format::V2 {
+            Reader::new(&next()?).word(time::STORED)?
+        } else {
+            0
+        };
         load_tables(&mut object, next)?;
-        admit_token(object.newest_token())?;
+        let source = Source {
+            db_key: db_key(),
+            saved_at,
+        };
+        state::enter_detached(|ctx| {
+            let ours = raw::REDISMODULE_CTX_FLAGS_LOADING | raw::REDISMODULE_CTX_FLAGS_SLAVE;
+            let server = ctx.server;
+            restore::admit(ctx, &mut object, &source, || !server.has_flag(ours))
+        })
+        .ok_or(Corrupt)??;
         Ok::<_, Corrupt>(R::new(
             object,
             body.as_deref().unwrap_or_default(),
-            db_key(),
+            source.db_key,
         ))
     });
     loaded
@@ -91,19 +105,4 @@ fn load_tables(
         }
     }
     Ok(())
-}
-
-/// A client's `RESTORE` may not bring a token from the far future. Our own files and our primary may.
-fn admit_token(token: Token) -> Result<(), Corrupt> {
-    if token == 0 {
-        return Ok(());
-    }
-    let admitted = state::enter_detached(|ctx| {
-        let tokens = &mut ctx.node.tokens;
-        let trusted = raw::REDISMODULE_CTX_FLAGS_LOADING | raw::REDISMODULE_CTX_FLAGS_SLAVE;
-        let admitted =
-            tokens.is_plausible(token, ctx.server.now_us()) || ctx.server.has_flag(trusted);
-        admitted.then(|| tokens.observe(token))
-    });
-    admitted.flatten().ok_or(Corrupt)
 }

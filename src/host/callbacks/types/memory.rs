@@ -66,11 +66,15 @@ pub unsafe extern "C" fn unlink<R: ModuleValue>(
     state::enter_detached(|ctx| {
         // SAFETY: the server lends the value for this call, and none of our calls is using it.
         let mut value = unsafe { lent::<R>(raw) };
-        let lease =
-            (R::Stored::KIND == Kind::Entry).then(|| value.view(|entry, _| entry.newest_token()));
-        events::on_unlink(ctx, lease, db_key);
         eviction::forget_unlinked(ctx);
-        if value.survives_eviction() {
+        events::on_unlink(ctx, db_key);
+        if !eviction::is_possible(ctx) {
+            if R::Stored::KIND == Kind::Entry {
+                ctx.node
+                    .loads
+                    .void(value.view(|entry, _| entry.newest_token()));
+            }
+        } else if value.survives_eviction() {
             ctx.node.evictions.unlinked = Some((db_key(), None));
             TO_SET_ASIDE.set(raw);
             keyspace::forget_unlinked_soon(ctx.server);

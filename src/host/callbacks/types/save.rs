@@ -6,15 +6,26 @@ use redis_module::raw::{RedisModuleDigest, RedisModuleIO, RedisModuleString};
 
 use super::chunks::{chunks_of, filled_chunks};
 use super::view;
+use crate::command::server::Server;
+use crate::host::state::detached;
 use crate::host::value::ModuleValue;
 use crate::model::stored::Stored;
-use crate::model::time::NEVER;
+use crate::model::time::{Millis, NEVER};
 use crate::node::record::{APPLY, Event, Record};
 
-fn for_each_part(object: &impl Stored, body: &[u8], mut write: impl FnMut(&[u8])) {
+/// A digest leaves out the time.
+fn for_each_part(
+    object: &impl Stored,
+    body: &[u8],
+    saved_at: Option<Millis>,
+    mut write: impl FnMut(&[u8]),
+) {
     write(object.header().bytes());
     if object.has_value() {
         write(body);
+    }
+    if let Some(saved_at) = saved_at {
+        write(&saved_at.to_le_bytes());
     }
     chunks_of(object).for_each(|(_, _, chunk)| write(chunk));
 }
@@ -53,7 +64,10 @@ pub unsafe extern "C" fn save<R: ModuleValue>(io: *mut RedisModuleIO, value: *mu
     // SAFETY: the server lends both for this call.
     unsafe {
         write_out::<R>(io, value, |object, body| {
-            for_each_part(object, body, |part| {
+            let saved_at = R::Stored::KIND
+                .is_dated()
+                .then(|| detached().now_us() / 1_000);
+            for_each_part(object, body, saved_at, |part| {
                 api!(RedisModule_SaveStringBuffer(
                     io,
                     part.as_ptr().cast(),
@@ -71,7 +85,7 @@ pub unsafe extern "C" fn digest<R: ModuleValue>(
     // SAFETY: the server lends both for this call.
     unsafe {
         view::<R, _>(value, |object, body| {
-            for_each_part(object, body, |part| {
+            for_each_part(object, body, None, |part| {
                 api!(RedisModule_DigestAddStringBuffer(
                     digest,
                     part.as_ptr().cast(),

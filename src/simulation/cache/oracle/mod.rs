@@ -8,6 +8,7 @@ use crate::simulation::{Verdict, promise};
 
 pub const KEYS: usize = 3;
 const NEVER: Ms = Ms::MAX;
+const MARGIN_MS: Ms = 60_000;
 
 pub const RACED: &str = "a lease granted before an invalidation stores nothing after it";
 pub const ONE_LEASE: &str = "a key has one live lease";
@@ -29,6 +30,8 @@ pub struct Oracle {
     /// Those whose holder has not reported, void ones included.
     leases: Vec<Lease>,
     last_token: u64,
+    /// The end of the last recovery's margin.
+    pub margin_ends_at: Ms,
 }
 
 /// Once the clock has stepped back, what had ended may or may not be seen to stand again.
@@ -56,6 +59,8 @@ struct Known {
     marks: Vec<Mark>,
     backoff_until: Ms,
     settle_until: Ms,
+    /// The end of every settle window, including those that a `DEL` may or may not have removed.
+    settle_ends: Vec<Ms>,
     floors: Vec<Floor>,
     /// No floor that still stands can be above this.
     highest_version: Option<u64>,
@@ -90,6 +95,9 @@ struct Lease {
     key: usize,
     holder: Option<u64>,
     until: Ms,
+    granted_at: Ms,
+    /// Overlapping settle windows leave the exact deadline open, so these are bounds.
+    surely_until: Ms,
     not_after: Ms,
     budgeted: bool,
     void: bool,

@@ -60,9 +60,14 @@ impl Oracle {
         promise(!self.is_leased(key), ONE_LEASE)?;
         promise(!self.is_backing_off(key), BACKOFF)?;
         promise(!self.is_over_budget(how), OVER_BUDGET)?;
-        let settle_until = Some(self.keys[key].settle_until);
-        let settle_until = settle_until.filter(|&until| self.clock.surely_before(until));
+        let (known, now) = (&self.keys[key], self.clock.now);
+        let open_windows = || known.settle_ends.iter().copied().filter(|&end| now < end);
+        let settle_until = open_windows()
+            .max()
+            .filter(|_| self.clock.surely_before(known.settle_until));
         self.leases.push(Lease {
+            granted_at: now,
+            surely_until: open_windows().chain(how.not_after).min().unwrap_or(NEVER),
             token,
             key,
             holder: Some(holder),

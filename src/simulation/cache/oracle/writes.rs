@@ -1,7 +1,8 @@
 //! Which writes may be accepted, which must be, and what follows from them.
 
 use super::{
-    DEADLINE, FLOOR, Floor, Known, Lease, MARKED, Mark, NEVER, Oracle, RACED, SLOW_FILL, Value,
+    DEADLINE, FLOOR, Floor, KEYS, Known, Lease, MARGIN_MS, MARKED, Mark, NEVER, Oracle, RACED,
+    SLOW_FILL, Value,
 };
 use crate::simulation::cache::requests::{Invalidating, Ms, Row, Storing};
 use crate::simulation::{Verdict, promise};
@@ -15,18 +16,23 @@ impl Oracle {
         let is_valid = |lease: &Lease| !lease.void && now < lease.until + LATE_FILL_MS;
         if !accepted {
             let had_to = lease.is_some_and(|lease| {
-                is_valid(&lease) && now < lease.not_after && !self.may_be_too_old(lease.key, how)
+                is_valid(&lease) && now < lease.surely_until && !self.may_be_too_old(lease.key, how)
             });
             return self.clock.owes(!had_to, SLOW_FILL);
         }
         let lease = lease.filter(is_valid).ok_or(RACED)?;
         promise(now < lease.not_after, DEADLINE)?;
-        self.stored(lease.key, how, lease.not_after)
+        self.stored(
+            lease.key,
+            how,
+            lease.granted_at,
+            lease.surely_until..=lease.not_after,
+        )
     }
 
     pub fn set(&mut self, key: usize, how: &Storing, accepted: bool) -> Verdict {
         if accepted {
-            return self.stored(key, how, NEVER);
+            return self.stored(key, how, self.clock.now, NEVER..=NEVER);
         }
         let has_cause = self.is_marked(key) || self.may_be_too_old(key, how);
         (self.clock).owes(has_cause, "only a mark or a floor refuses a SET")
@@ -74,6 +80,7 @@ impl Oracle {
         });
         if let Some(settle_ms) = how.settle_ms {
             known.settle_until = known.settle_until.max(clock.now + settle_ms);
+            known.settle_ends.push(clock.now + settle_ms);
         }
     }
 
@@ -107,7 +114,40 @@ impl Oracle {
         self.keys[key].promised = self.keys[key].promised.max(version);
     }
 
-    /// By `DEL`, eviction or a flush, or by a plain `SET` of `row`.
+    /// Only the value may go, and the leases that have run out. Returns whether the key surely stays.
+    pub fn evicted(&mut self, key: usize) -> bool {
+        let (clock, stays) = (self.clock, self.is_leased(key) || self.is_marked(key));
+        for lease in self.leases.iter_mut().filter(|lease| lease.key == key) {
+            lease.void |= lease.until <= clock.now;
+        }
+        let known = &mut self.keys[key];
+        if let Some(Value {
+            version: Some(version),
+            surely_fresh_until: until,
+            ..
+        }) = known.value.take()
+        {
+            known.floors.push(Floor { version, until });
+        }
+        if !stays {
+            known.backoff_until = 0;
+        }
+        stays
+    }
+
+    /// A lease was granted, and its waiter never heard of it.
+    pub fn undelivered(&mut self, token: u64) {
+        self.reported(token);
+    }
+
+    /// A plain string, whose age the module can't know.
+    pub fn is_plain(&self, key: usize) -> bool {
+        self.keys[key]
+            .value
+            .is_some_and(|value| value.fresh_until == NEVER)
+    }
+
+    /// By `DEL` or a flush, or by a plain `SET` of `row`.
     pub fn removed(&mut self, key: usize, row: Option<Row>) {
         self.void_leases(key);
         self.keys[key] = Known {
@@ -121,13 +161,30 @@ impl Oracle {
                 last_read: 0,
             }),
             promised: self.keys[key].promised,
+            // The node keeps these when the key has no entry, where no `DEL` reaches them.
+            settle_ends: std::mem::take(&mut self.keys[key].settle_ends),
+            highest_version: self.keys[key].highest_version,
             ..Known::default()
         };
     }
 
-    /// Leases are void, and budgets belong to a node.
-    pub fn failed_over(&mut self) {
+    /// Leases are void, and values are stale.
+    pub fn recovered(&mut self) {
         self.leases.clear();
+        self.margin_ends_at = self.margin_ends_at.max(self.clock.now + MARGIN_MS);
+        for key in 0..KEYS {
+            let is_plain = self.is_plain(key);
+            if let Some(value) = self.keys[key].value.as_mut().filter(|_| !is_plain) {
+                (value.surely_fresh_until, value.fresh_until) = (0, 0);
+            }
+        }
+    }
+
+    /// Leases stand, but connections and budgets belong to a node.
+    pub fn handed_over(&mut self) {
+        for lease in &mut self.leases {
+            (lease.holder, lease.budgeted) = (None, false);
+        }
     }
 
     fn reported(&mut self, token: u64) -> Option<Lease> {
@@ -147,7 +204,17 @@ impl Oracle {
         how.version < self.keys[key].highest_version
     }
 
-    fn stored(&mut self, key: usize, how: &Storing, not_after: Ms) -> Verdict {
+    fn stored(
+        &mut self,
+        key: usize,
+        how: &Storing,
+        began_at: Ms,
+        deadline: std::ops::RangeInclusive<Ms>,
+    ) -> Verdict {
+        let (surely_until, not_after) = deadline.into_inner();
+        let stale_at = Some(self.margin_ends_at)
+            .filter(|&end| began_at < end)
+            .unwrap_or(NEVER);
         promise(!self.is_marked(key), MARKED)?;
         self.void_leases(key);
         let (known, clock) = (&mut self.keys[key], self.clock);
@@ -167,8 +234,8 @@ impl Oracle {
         known.value = Some(Value {
             row: how.row,
             version: how.version,
-            surely_fresh_until: not_after.min(clock.now + least_life_ms),
-            fresh_until: not_after.min(clock.now + how.life_ms),
+            surely_fresh_until: surely_until.min(clock.now + least_life_ms).min(stale_at),
+            fresh_until: not_after.min(clock.now + how.life_ms).min(stale_at),
             gone_at: not_after.min(clock.now + how.life_ms + how.stale_ms.unwrap_or(0)),
             idle_ms: how.idle_ms,
             last_read: clock.now,

@@ -33,6 +33,8 @@ pub struct World {
     waiters: BTreeMap<u64, Waiter>,
     loads: Vec<Load>,
     writes: Vec<Write>,
+    /// Keys and row versions whose invalidation went to a replaced primary.
+    misdirected: Vec<(usize, u64)>,
     /// Each command with the first word of a reply that it got.
     pub outcomes: BTreeSet<String>,
 }
@@ -54,6 +56,7 @@ impl World {
             waiters: BTreeMap::new(),
             loads: Vec::new(),
             writes: Vec::new(),
+            misdirected: Vec::new(),
             outcomes: BTreeSet::new(),
         }
     }
@@ -67,10 +70,12 @@ impl World {
             420..620 => self.advance_a_load()?,
             620..660 => self.start_write(key)?,
             660..740 => self.advance_a_write()?,
-            740..750 => self.evict(key),
+            740..750 => self.delete(key),
             750..760 => self.disconnect_a_waiter(),
             760..762 => self.flush(),
-            762 => self.fail_over(),
+            762..764 => self.fail_over(key),
+            764..790 => self.evict(key),
+            790..795 => self.write_to_the_old_primary(key),
             _ => self.move_clock(),
         }
         self.deliver()?;
@@ -87,9 +92,10 @@ impl World {
         self.fire_timer()?;
         let keyspace = self.primary.keyspace();
         let only_plain_strings = keyspace.values().all(|slot| slot.kind.is_none());
-        let gauges = ["waiters", "queues", "leases", "budgets"].map(|it| self.primary.gauge(it));
+        let gauges = ["waiters", "queues", "leases", "budgets", "recovery_loads"]
+            .map(|it| self.primary.gauge(it));
         promise(
-            only_plain_strings && gauges == [0; 4],
+            only_plain_strings && gauges == [0; 5],
             "nothing is left behind",
         )
     }
@@ -110,7 +116,7 @@ impl World {
         self.ask(line).number(0) == 1
     }
 
-    fn fire_timer(&mut self) -> Verdict {
+    pub(super) fn fire_timer(&mut self) -> Verdict {
         if self.bug != Some(Bug::TimerNeverFires) {
             self.primary.fire_timer();
         }
@@ -133,6 +139,7 @@ impl World {
         let moment = match self.rng.u8(..100) {
             0 => now + self.rng.u64(29_900..30_100),
             1 => now + self.rng.u64(..1_500),
+            5 => now.max(self.oracle.margin_ends_at.saturating_sub(100)),
             2..5 if self.clock_steps_back => now - self.rng.u64(..100),
             _ => now + self.rng.u64(..25),
         };
@@ -141,13 +148,28 @@ impl World {
 
     fn set_clock(&mut self, moment: Ms) {
         self.oracle.set_clock(moment);
+        if self.oracle.margin_ends_at <= moment {
+            for (key, version) in std::mem::take(&mut self.misdirected) {
+                self.promise_unless_plain(key, version);
+            }
+        }
         for expired in self.primary.set_clock(moment) {
             self.vanished(expired.parse().unwrap());
         }
     }
 
-    /// The module can't tell this from `DEL`.
     fn evict(&mut self, key: usize) {
+        if self.bug == Some(Bug::EvictionIsADel) {
+            self.ask(&format!("DEL {key}"));
+        } else {
+            self.primary.evict(&key.to_string());
+        }
+        if !self.oracle.evicted(key) {
+            self.vanished(key);
+        }
+    }
+
+    fn delete(&mut self, key: usize) {
         self.ask(&format!("DEL {key}"));
         self.removed(key, None);
     }
@@ -162,15 +184,38 @@ impl World {
         self.vanished(key);
     }
 
-    /// The replica has every write, and loaders go on with the old primary's tokens.
-    fn fail_over(&mut self) {
+    /// Loaders go on with the old primary's tokens. An unplanned one loses an invalidation of `key`.
+    fn fail_over(&mut self, key: usize) {
         let next_replica = self.replica.replica(self.rng.u64(..));
-        let old = std::mem::replace(&mut self.replica, next_replica);
-        let now = std::mem::replace(&mut self.primary, old).now();
-        self.primary.promote();
+        let heir = std::mem::replace(&mut self.replica, next_replica);
+        let now = std::mem::replace(&mut self.primary, heir).now();
         self.primary.set_clock(now);
         self.waiters.clear();
-        self.oracle.failed_over();
+        let is_planned = self.rng.bool();
+        if is_planned || self.bug == Some(Bug::SkipsTheRecovery) {
+            self.primary.take_over();
+        } else {
+            self.primary.promote();
+        }
+        if is_planned {
+            return self.oracle.handed_over();
+        }
+        self.oracle.recovered();
+        let version = self.commit(key);
+        self.promise_unless_plain(key, version);
+    }
+
+    fn write_to_the_old_primary(&mut self, key: usize) {
+        if self.now() < self.oracle.margin_ends_at && !self.clock_steps_back {
+            let version = self.commit(key);
+            self.misdirected.push((key, version));
+        }
+    }
+
+    fn promise_unless_plain(&mut self, key: usize, version: u64) {
+        if !self.oracle.is_plain(key) {
+            self.oracle.promised(key, version);
+        }
     }
 
     /// The token of the key's newest lease that hasn't been reported on.

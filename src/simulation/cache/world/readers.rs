@@ -2,6 +2,7 @@
 
 use super::{BYSTANDER, CLIENTS, World, pick};
 use crate::simulation::Verdict;
+use crate::simulation::cache::bugs::Bug;
 use crate::simulation::cache::oracle::KEYS;
 use crate::simulation::cache::requests::{Ms, Reading, Row, Storing};
 
@@ -60,7 +61,9 @@ impl World {
     }
 
     pub(super) fn deliver(&mut self) -> Verdict {
-        for (client, reply) in self.primary.take_woken(None) {
+        let (unlucky, mut lost_lease) = (self.rng.u64(..CLIENTS), None);
+        let dropped = Some(unlucky).filter(|_| self.bug != Some(Bug::TakesRepliesForSent));
+        for (client, reply) in self.primary.take_woken(dropped) {
             self.outcomes.insert(format!("woken {}", reply.0[0]));
             let waiter = self
                 .waiters
@@ -70,8 +73,14 @@ impl World {
             if !(may_give_up && reply.0[0] == "busy") {
                 self.receive(waiter.key, client, &waiter.how, &reply.0)?;
             }
+            if client == unlucky && matches!(&*reply.0[0], "load" | "refresh") {
+                lost_lease = self.loads.pop();
+            }
         }
-        Ok(())
+        lost_lease.map_or(Ok(()), |load| {
+            self.oracle.undelivered(load.token);
+            self.fire_timer()
+        })
     }
 
     fn receive(&mut self, key: usize, client: u64, how: &Reading, read: &[String]) -> Verdict {

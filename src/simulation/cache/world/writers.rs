@@ -58,7 +58,7 @@ impl World {
         Ok(())
     }
 
-    fn commit(&mut self, key: usize) -> u64 {
+    pub(super) fn commit(&mut self, key: usize) -> u64 {
         self.rows[key] = Row {
             version: self.rows[key].version + 1,
             deleted: self.rng.u8(..5) == 0,
@@ -68,7 +68,7 @@ impl World {
 
     fn invalidate(&mut self, key: usize, version: u64) {
         if self.rng.u8(..5) == 0 {
-            self.evict(key);
+            self.delete(key);
         } else {
             let how = Invalidating::draw(&mut self.rng, self.versioned.then_some(version));
             self.ask(&format!("CACHE.INVALIDATE {key} {how}"));

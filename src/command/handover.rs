@@ -1,0 +1,149 @@
+//! Tells a planned failover, which loses nothing, from any other promotion, which is a recovery.
+//!
+//! | promotion by | why nothing is lost | why the old primary takes no more |
+//! |---|---|---|
+//! | `FAILOVER` | its `PSYNC` names an offset that we have reached | it is a replica already |
+//! | `CLUSTER FAILOVER` | the server waits for the paused primary's offset | we see it step down |
+//! | `CACHEGUARD.HANDOVER` | the operator says so | the operator says so |
+//!
+//! If the old primary's pause ends before it is known to have stepped down, the recovery comes then.
+
+use std::mem;
+use std::time::Duration;
+
+use super::args::Args;
+use super::context::CommandCtx;
+use super::error::{CommandResult, Error};
+use super::reply::{Reply, send};
+use super::server::{Peer, Server};
+use super::spec::{Access, Arg, CommandSpec};
+use super::{Command, recovery};
+use crate::model::recovery::Cause;
+use crate::node::handover::{Handover, Pause};
+
+/// The server gives a manual failover up after this long, and its primary pauses for twice that.
+const CLUSTER_ATTEMPT: Duration = Duration::from_secs(5);
+/// That pause, less time for a slow cron.
+const CLUSTER_PAUSE: Duration = Duration::from_secs(9);
+
+/// Shown the first words of each command that a replica receives, before any check on it.
+pub fn on_command<S: Server>(ctx: &mut CommandCtx<S>, words: &[&[u8]]) {
+    let (server, handover) = (ctx.server, &mut ctx.node.handover);
+    let is = |word: &[u8], name: &str| word.eq_ignore_ascii_case(name.as_bytes());
+    handover.is_proven = false;
+    match *words {
+        [psync, _, wanted, failover] if is(psync, "PSYNC") && is(failover, "FAILOVER") => {
+            // It asks for the first byte that it lacks. After `FORCE`, we may lack earlier ones.
+            let wanted = str::from_utf8(wanted)
+                .ok()
+                .and_then(|text| text.parse().ok());
+            handover.is_proven = wanted == Some(server.replication_offset() + 1);
+        }
+        [cluster, failover, ref options @ ..]
+            if is(cluster, "CLUSTER") && is(failover, "FAILOVER") =>
+        {
+            let now = server.monotonic();
+            if !options.is_empty() {
+                handover.forced_at = Some(now);
+            }
+            let may_be_forced = handover
+                .forced_at
+                .is_some_and(|at| now < at + CLUSTER_PAUSE);
+            let primary = server
+                .cluster_primary()
+                .filter(|id| !may_be_forced && server.cluster_peer(id) == Peer::Primary);
+            handover.pause = primary.map(|id| Pause {
+                until: now + CLUSTER_PAUSE,
+                primary: Some(id),
+            });
+        }
+        _ => {}
+    }
+}
+
+/// Whether the promotion that is happening now has lost nothing.
+pub fn is_lossless<S: Server>(ctx: &mut CommandCtx<S>) -> bool {
+    let Handover {
+        is_proven, pause, ..
+    } = mem::take(&mut ctx.node.handover);
+    let now = ctx.server.monotonic();
+    ctx.node.handover.pause = pause.filter(|pause| {
+        !is_proven
+            && match &pause.primary {
+                // While the primary is not failing, only the manual failover can win an election.
+                Some(id) => {
+                    now + (CLUSTER_PAUSE - CLUSTER_ATTEMPT) < pause.until
+                        && ctx.server.cluster_peer(id) != Peer::Failing
+                }
+                None => now < pause.until,
+            }
+    });
+    is_proven || ctx.node.handover.pause.is_some()
+}
+
+/// After a promotion: looks whether the old primary has stepped down, or may be writing again.
+pub fn on_cron<S: Server>(ctx: &mut CommandCtx<S>) {
+    let Some(pause) = ctx.node.handover.pause.filter(|_| ctx.node.is_primary()) else {
+        return;
+    };
+    if pause
+        .primary
+        .is_some_and(|id| ctx.server.cluster_peer(&id) == Peer::Replica)
+    {
+        ctx.node.handover.pause = None;
+    } else if ctx.server.monotonic() >= pause.until {
+        ctx.node.handover.pause = None;
+        recovery::recover(
+            ctx,
+            Cause::Promotion,
+            "a planned failover whose old primary was not seen to step down",
+        );
+    }
+}
+
+const BEGIN: Arg = Arg::integer("ms", 1..=600_000).option(
+    "BEGIN",
+    "States that this replica has all of its primary's writes, and that the primary takes none for longer than this.",
+);
+const END: Arg = Arg::flag(
+    "END",
+    "States that the old primary is now a replica; on a node that was not promoted, withdraws `BEGIN`.",
+);
+
+pub struct HandOver;
+
+impl Command for HandOver {
+    const SPEC: CommandSpec = CommandSpec {
+        name: "cacheguard.handover",
+        summary: "Makes this replica's promotion no recovery, if it and `END` both come within the time. `cacheguard failover` sends it.",
+        reply: "OK for `BEGIN`. For `END`, 1 if a handover was pending, else 0.",
+        complexity: "O(1)",
+        access: Access::Admin,
+        args: &[Arg::either("step", &[BEGIN, END])],
+    };
+
+    fn run<S: Server>(ctx: &mut CommandCtx<S>, args: Args<S::Str>) -> CommandResult {
+        let options = args.options()?;
+        let Some(ms) = options.integer(&BEGIN)? else {
+            options
+                .has(&END)
+                .then_some(())
+                .ok_or(Error::Missing("BEGIN or END"))?;
+            on_cron(ctx);
+            let pending = ctx.node.handover.pause.take();
+            return send(
+                ctx.server,
+                pending.is_some_and(|pause| ctx.server.monotonic() < pause.until),
+            );
+        };
+        if ctx.node.is_primary() {
+            return Err(Error::NotAReplica);
+        }
+        let until = ctx.server.monotonic() + Duration::from_millis(ms);
+        ctx.node.handover.pause = Some(Pause {
+            until,
+            primary: None,
+        });
+        send(ctx.server, Reply::Ok)
+    }
+}

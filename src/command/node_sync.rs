@@ -1,0 +1,95 @@
+//! Sends and applies [`NodeRecord`]s: the node's state that no key carries.
+
+use super::context::CommandCtx;
+use super::memory::window_capacity;
+use super::recovery;
+use super::server::{RedisStr, Server};
+use crate::model::codec::Corrupt;
+use crate::model::entry::Window;
+use crate::model::slot::slot_of;
+use crate::model::time::Millis;
+use crate::node::node_record::{NODE, NodeRecord};
+use crate::node::windows::{Scope, key_hash};
+use crate::node::{BATCH, ModuleState};
+
+/// Keeps the window of a key that has no entry, and tells every node that may come to serve it.
+pub fn add_window<S: Server>(ctx: &mut CommandCtx<S>, name: &S::Str, window: Window) {
+    let (server, now) = (ctx.server, ctx.now());
+    if window.ends_at() <= now {
+        return;
+    }
+    let scope = Scope::Key(key_hash(server.db(), name.bytes()));
+    ctx.node
+        .windows
+        .insert(scope, window, window_capacity(server), now);
+    let records = NodeRecord::encode_all([NodeRecord::Window(scope, window)]);
+    server.replicate_command(NODE, &[&server.string(records.bytes())]);
+    // No key moves with the slot for it, and no server says in time that a slot is moving.
+    if server.is_cluster()
+        && ctx
+            .node
+            .outbox
+            .add_slot_window(slot_of(name.bytes()), window, now)
+    {
+        server.set_timer(now + 1);
+    }
+}
+
+/// Applies records from our primary, our files or another node of the cluster.
+pub fn apply<S: Server>(ctx: &mut CommandCtx<S>, records: &[u8]) -> Result<(), Corrupt> {
+    let (capacity, now) = (window_capacity(ctx.server), ctx.now());
+    NodeRecord::decode_all(records, |record| match record {
+        NodeRecord::Window(scope, window) => ctx.node.windows.insert(scope, window, capacity, now),
+        NodeRecord::Margin(recovery) => recovery::start_margin(ctx.node, recovery),
+        NodeRecord::LastToken(token) => ctx.node.tokens.observe(token),
+    })
+}
+
+/// The records that are in force, from this window on.
+pub fn records(node: &ModuleState, from: Scope, now: Millis) -> impl Iterator<Item = NodeRecord> {
+    let margin = node
+        .last_recovery
+        .filter(|recovery| now < recovery.margin_ends_at());
+    let token = node
+        .tokens
+        .is_ahead_of(now * 1_000)
+        .then(|| node.tokens.last());
+    let windows = node
+        .windows
+        .iter(from)
+        .filter(move |(_, window)| now < window.ends_at());
+    (margin.map(NodeRecord::Margin).into_iter())
+        .chain(token.map(NodeRecord::LastToken))
+        .chain(windows.map(|(scope, window)| NodeRecord::Window(scope, window)))
+}
+
+/// A replica has synced, perhaps from an RDB, which holds none of this.
+pub fn on_replica_online<S: Server>(ctx: &mut CommandCtx<S>) {
+    ctx.node.outbox.resend_from = Some(Scope::Key(0));
+    ctx.server.set_timer(0);
+}
+
+/// Sends replicas one batch of what they may lack. False if there is nothing left to send.
+pub fn resend_next<S: Server>(ctx: &mut CommandCtx<S>) -> bool {
+    let Some(from) = ctx.node.outbox.resend_from else {
+        return false;
+    };
+    let mut batch: Vec<_> = records(ctx.node, from, ctx.now()).take(BATCH + 1).collect();
+    ctx.node.outbox.resend_from = match batch.drain(batch.len().min(BATCH)..).next() {
+        Some(NodeRecord::Window(next, _)) => Some(next),
+        _ => None,
+    };
+    if !batch.is_empty() {
+        let records = ctx.server.string(NodeRecord::encode_all(batch).bytes());
+        ctx.server.send_to_replicas(NODE, &[&records]);
+    }
+    true
+}
+
+/// Tells the other nodes of the cluster which of our slots have new windows.
+pub fn broadcast_pending<S: Server>(ctx: &mut CommandCtx<S>) {
+    if ctx.node.outbox.has_slot_windows() {
+        ctx.server
+            .broadcast(NodeRecord::encode_all(ctx.node.outbox.take_slot_windows()).bytes());
+    }
+}
