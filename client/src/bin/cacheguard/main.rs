@@ -2,10 +2,13 @@
 
 mod exit;
 mod follow;
+mod guard_info;
 mod load;
 mod lock;
 mod mysql;
 mod options;
+mod pipeline;
+mod scan;
 mod status;
 mod stop;
 

@@ -4,12 +4,15 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use cacheguard_client::{Connection, Error, Request};
+use futures_util::{StreamExt, stream};
 
 use super::Log;
 use super::changes::Changes;
+use crate::pipeline;
 
 const ITEMS_A_COMMAND: usize = 1000;
-pub const REQUESTS_A_PIPELINE: usize = 2048;
+/// Twice the usual size, so that a full batch of rows with one key each takes one round trip.
+const REQUESTS_A_PIPELINE: usize = 2048;
 /// A filter of the default size in each of 16,384 slots would take 200 MB.
 const NEW_SHARD_CAPACITY: u64 = 64;
 
@@ -45,17 +48,11 @@ impl Cache {
         }
         requests.extend(changes.keys.iter().map(|key| (key, self.invalidation(key))));
         let (keys, requests): (Vec<_>, Vec<_>) = requests.into_iter().unzip();
-        let batches = requests.chunks(REQUESTS_A_PIPELINE);
-        for (requests, keys) in batches.zip(keys.chunks(REQUESTS_A_PIPELINE)) {
-            for (outcome, key) in self
-                .connection
-                .pipeline(requests)
-                .await
-                .into_iter()
-                .zip(keys)
-            {
-                outcome.map(drop).or_else(|error| self.excuse(error, key))?;
-            }
+        let connection = self.connection.clone();
+        let batches = pipeline::batches(&connection, &requests, REQUESTS_A_PIPELINE);
+        let mut outcomes = batches.flat_map(stream::iter).zip(stream::iter(keys));
+        while let Some((outcome, key)) = outcomes.next().await {
+            outcome.map(drop).or_else(|error| self.excuse(error, key))?;
         }
         Ok(())
     }

@@ -12,11 +12,13 @@ use cacheguard_client::redis::{cmd, from_redis_value_ref};
 use cacheguard_client::slot::{self, Shards};
 use cacheguard_client::{Connection, Error, Node, Request};
 use futures_util::future::try_join_all;
+use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 
 use super::binlog::Mark;
-use super::cache::{Cache, REQUESTS_A_PIPELINE};
+use super::cache::Cache;
 use super::schema::Rules;
+use crate::pipeline;
 
 /// Reading the key also keeps it from being evicted as idle.
 const STORE: &str = "\
@@ -77,16 +79,15 @@ impl Checkpoints {
         } else {
             slot::COUNT - 1
         };
-        let slots: Vec<u16> = (first..slot::COUNT).collect();
+        let slots = first..slot::COUNT;
+        let get = |slot| Request::keyed("GET", self.key(slot));
+        let requests: Vec<_> = slots.clone().map(get).collect();
+        let mut replies = pipeline::outcomes(&self.connection, &requests).zip(stream::iter(slots));
         let mut stored = BTreeMap::new();
-        for slots in slots.chunks(REQUESTS_A_PIPELINE) {
-            let get = |&slot: &u16| Request::keyed("GET", self.key(slot));
-            let requests: Vec<_> = slots.iter().map(get).collect();
-            for (&slot, reply) in slots.iter().zip(self.connection.pipeline(&requests).await) {
-                let text: Option<Vec<u8>> = from_redis_value_ref(&reply?)?;
-                let checkpoint = text.and_then(|text| serde_json::from_slice(&text).ok());
-                stored.extend(checkpoint.map(|checkpoint| (slot, checkpoint)));
-            }
+        while let Some((reply, slot)) = replies.next().await {
+            let text: Option<Vec<u8>> = from_redis_value_ref(&reply?)?;
+            let checkpoint = text.and_then(|text| serde_json::from_slice(&text).ok());
+            stored.extend(checkpoint.map(|checkpoint| (slot, checkpoint)));
         }
         Ok(stored)
     }

@@ -1,20 +1,21 @@
 //! The safe action for tables whose changed rows aren't known.
 
-use std::collections::HashMap;
-
-use cacheguard_client::redis::{Value, cmd, from_redis_value_ref};
+use cacheguard_client::redis::{Value, from_redis_value_ref};
 use cacheguard_client::{Connection, Error, Node, Request, slot};
 use regex::bytes::Regex;
 
-use super::cache::{Cache, REQUESTS_A_PIPELINE};
+use super::cache::Cache;
 use super::schema::Guard;
 use super::template::Pattern;
+use crate::guard_info::GuardInfo;
+use crate::pipeline;
+use crate::scan::Scan;
 
 const KEYS_A_SCAN: usize = 2000;
 const ENTRY_TYPE: &str = "cg-cached";
 
 /// Disarms what these primaries hold of a guard.
-pub async fn disarm(connection: &Connection, guard: &Guard, nodes: &[Node]) -> Result<(), Error> {
+pub async fn disarm(connection: &Connection, guard: &Guard, nodes: &[Node]) -> anyhow::Result<()> {
     let mut filters: Vec<Vec<u8>> = match &guard.shards {
         Some((shards, _)) => (0..slot::COUNT).map(|slot| shards.in_slot(slot)).collect(),
         None => vec![guard.filter.clone().into()],
@@ -22,35 +23,27 @@ pub async fn disarm(connection: &Connection, guard: &Guard, nodes: &[Node]) -> R
     let addresses: Vec<_> = nodes.iter().map(Node::to_string).collect();
     let address_of = |key: &[u8]| connection.primary_of(slot::of(key)).to_string();
     filters.retain(|filter| addresses.contains(&address_of(filter)));
-    for filters in filters.chunks(REQUESTS_A_PIPELINE) {
-        let to_each = |name| {
-            filters
-                .iter()
-                .map(|f| Request::keyed(name, f))
-                .collect::<Vec<_>>()
-        };
-        let infos = connection.pipeline(&to_each("GUARD.INFO")).await;
-        for (filter, info) in filters.iter().zip(infos) {
-            void_rebuild(connection, filter, &info?).await?;
-        }
-        for outcome in connection.pipeline(&to_each("GUARD.DISARM")).await {
-            outcome?;
+    for (filter, info) in filters
+        .iter()
+        .zip(GuardInfo::fetch(connection, &filters).await?)
+    {
+        if info.is_some_and(|info| info.rebuilding) {
+            cancel_rebuild(connection, filter).await?;
         }
     }
-    Ok(())
+    let disarm = |filter| Request::keyed("GUARD.DISARM", filter);
+    let requests: Vec<_> = filters.iter().map(disarm).collect();
+    Ok(pipeline::run(connection, &requests).await?)
 }
 
 /// A load that is under way may have scanned too early, and would arm the guard again.
-async fn void_rebuild(connection: &Connection, filter: &[u8], info: &Value) -> Result<(), Error> {
-    let info: Option<HashMap<String, Value>> = from_redis_value_ref(info)?;
-    if info.is_some_and(|info| info.get("rebuilding") == Some(&Value::Int(1))) {
-        let token: i64 = connection
-            .query(&Request::keyed("GUARD.REBUILD", filter))
-            .await?;
-        let cancel = Request::keyed("GUARD.CANCEL", filter).arg(token);
-        connection.query::<Value>(&cancel).await?;
-    }
-    Ok(())
+/// Cancelling takes a token, which starting another rebuild provides.
+async fn cancel_rebuild(connection: &Connection, filter: &[u8]) -> Result<(), Error> {
+    let token: i64 = connection
+        .query(&Request::keyed("GUARD.REBUILD", filter))
+        .await?;
+    let cancel = Request::keyed("GUARD.CANCEL", filter).arg(token);
+    connection.query::<Value>(&cancel).await.map(drop)
 }
 
 /// Invalidates every key on these primaries that fits one of the patterns, and counts them.
@@ -66,20 +59,9 @@ pub async fn invalidate(
     };
     let mut count = 0;
     for node in nodes {
-        let mut cursor = 0;
-        loop {
-            let mut scan = cmd("SCAN");
-            scan.arg(cursor)
-                .arg("MATCH")
-                .arg(&glob)
-                .arg("COUNT")
-                .arg(KEYS_A_SCAN);
-            let (next, found): (u64, Vec<Vec<u8>>) = node.query(&scan).await?;
+        let mut scan = Scan::new(node, ("MATCH", &glob), KEYS_A_SCAN);
+        while let Some(found) = scan.next_page().await? {
             count += sieve.invalidate(cache, found).await?;
-            cursor = next;
-            if cursor == 0 {
-                break;
-            }
         }
     }
     Ok(count)

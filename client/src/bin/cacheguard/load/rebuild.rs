@@ -1,20 +1,19 @@
 //! The server's side of a load: a second generation of one filter, or of one in every slot.
 
-use std::collections::HashMap;
-
 use anyhow::Context;
-use cacheguard_client::redis::{Value, from_redis_value_ref};
+use cacheguard_client::redis::from_redis_value_ref;
 use cacheguard_client::slot::{self, Shards};
-use cacheguard_client::{Connection, Error, Request};
+use cacheguard_client::{Connection, Request};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use indicatif::ProgressBar;
 use tokio::sync::mpsc::Receiver;
 
 use super::chunk::Chunk;
+use crate::guard_info::GuardInfo;
+use crate::pipeline::{self, REQUESTS_PER_PIPELINE};
 
 /// The server works on one chunk while the next is on its way.
 const CHUNKS_IN_FLIGHT: usize = 3;
-const REQUESTS_A_PIPELINE: usize = 1024;
 /// A shard's ids are gathered up to this size, so all shards together take about 32 MiB.
 const SHARD_BUFFER_BYTES: usize = 1024;
 const SMALLEST_SHARD: u64 = 64;
@@ -73,14 +72,9 @@ impl<'a> Rebuild<'a> {
         } else {
             vec![filter.into()]
         };
-        let mut shards = Vec::new();
-        for keys in keys.chunks(REQUESTS_A_PIPELINE) {
-            let requests = keys.iter().map(|key| Request::keyed("GUARD.INFO", key));
-            let replies = run(&connection, requests.map(Request::repeatable).collect()).await?;
-            for (key, info) in keys.iter().zip(replies) {
-                shards.push(Shard::new(key, &info)?);
-            }
-        }
+        let infos = GuardInfo::fetch(&connection, &keys).await?;
+        let shards = keys.into_iter().zip(infos);
+        let shards = shards.map(|(key, info)| Shard::new(key, info)).collect();
         Ok(Self {
             connection,
             shape,
@@ -110,11 +104,13 @@ impl<'a> Rebuild<'a> {
 
     pub async fn begin(&mut self, expected: Option<u64>) -> anyhow::Result<()> {
         let count = self.shards.len() as u64;
-        for shards in self.shards.chunks_mut(REQUESTS_A_PIPELINE) {
-            let request = |shard| self.shape.request(shard, count, expected);
-            let requests: Vec<_> = shards.iter().map(request).collect();
-            let outcomes = self.connection.pipeline(&requests).await;
-            for (shard, outcome) in shards.iter_mut().zip(&outcomes) {
+        let request = |shard| self.shape.request(shard, count, expected);
+        let requests: Vec<_> = self.shards.iter().map(request).collect();
+        let mut batches = pipeline::batches(&self.connection, &requests, REQUESTS_PER_PIPELINE);
+        let mut shards = self.shards.iter_mut();
+        while let Some(outcomes) = batches.next().await {
+            // Keep every token of the batch before failing, so that `cancel` can use them.
+            for (outcome, shard) in outcomes.iter().zip(&mut shards) {
                 shard.token = outcome.iter().find_map(|t| from_redis_value_ref(t).ok());
             }
             outcomes
@@ -133,18 +129,18 @@ impl<'a> Rebuild<'a> {
         let chunks = stream::poll_fn(|context| queue.poll_recv(context));
         let sends = chunks.map(|chunk| {
             progress.inc(chunk.count);
-            run(&self.connection, self.distribute(chunk, &mut gathered))
+            self.send(self.distribute(chunk, &mut gathered))
         });
         let sent = sends.buffer_unordered(CHUNKS_IN_FLIGHT);
-        sent.try_for_each(async |_| Ok(())).await?;
+        sent.try_collect::<()>().await?;
         let rest = self.shards.iter().zip(&gathered);
         let rest = rest.filter(|(_, lines)| !lines.is_empty());
-        run(
-            &self.connection,
-            rest.map(|(s, lines)| s.load(lines)).collect(),
-        )
-        .await?;
-        Ok(())
+        self.send(rest.map(|(s, lines)| s.load(lines)).collect())
+            .await
+    }
+
+    async fn send(&self, requests: Vec<Request>) -> anyhow::Result<()> {
+        Ok(pipeline::run(&self.connection, &requests).await?)
     }
 
     fn distribute(&self, chunk: Chunk, gathered: &mut [Vec<u8>]) -> Vec<Request> {
@@ -179,34 +175,20 @@ impl<'a> Rebuild<'a> {
             let request = request.arg(shard.token).arg("MINITEMS").arg(0);
             request.arg(self.shape.keep.then_some("KEEP"))
         };
-        let armed = run(&self.connection, self.shards.iter().map(arm).collect()).await;
+        let armed = self.send(self.shards.iter().map(arm).collect()).await;
         if armed.is_err() {
             self.cancel().await;
         }
-        armed
-            .map(drop)
-            .context("the guard may still be the old one")
+        armed.context("the guard may still be the old one")
     }
 
     /// Frees the half-built generations. If the server is out of reach, the next load does.
     pub async fn cancel(&self) {
         let cancel = |s: &Shard| Some(Request::keyed("GUARD.CANCEL", &s.key).arg(s.token?));
-        let _ = run(
-            &self.connection,
-            self.shards.iter().filter_map(cancel).collect(),
-        )
-        .await;
+        let _ = self
+            .send(self.shards.iter().filter_map(cancel).collect())
+            .await;
     }
-}
-
-async fn run(connection: &Connection, requests: Vec<Request>) -> Result<Vec<Value>, Error> {
-    let mut replies = Vec::new();
-    for requests in requests.chunks(REQUESTS_A_PIPELINE) {
-        for outcome in connection.pipeline(requests).await {
-            replies.push(outcome?);
-        }
-    }
-    Ok(replies)
 }
 
 impl Shape {
@@ -223,15 +205,15 @@ impl Shape {
 }
 
 impl Shard {
-    fn new(key: &[u8], info: &Value) -> Result<Self, Error> {
-        let info: Option<HashMap<String, Value>> = from_redis_value_ref(info)?;
-        let field = |name: &str| from_redis_value_ref(info.as_ref()?.get(name)?).ok();
-        Ok(Self {
-            key: key.into(),
-            old_items: field("items").unwrap_or(0),
-            old_capacity: field("capacity").unwrap_or(DEFAULT_CAPACITY),
+    fn new(key: Vec<u8>, info: Option<GuardInfo>) -> Self {
+        Self {
+            key,
+            old_items: info.as_ref().map_or(0, |info| info.items),
+            old_capacity: info
+                .and_then(|info| info.capacity)
+                .unwrap_or(DEFAULT_CAPACITY),
             token: None,
-        })
+        }
     }
 
     /// With room for new rows. `None` leaves it to the server, which is too generous for a shard.

@@ -1,16 +1,17 @@
 //! Finding guards, and summing up the shards of each.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Context;
-use cacheguard_client::redis::{FromRedisValue, Value, cmd, from_redis_value};
 use cacheguard_client::slot::{self, Shards};
-use cacheguard_client::{Connection, Node, Request};
+use cacheguard_client::{Connection, Node};
+
+use crate::guard_info::GuardInfo;
+use crate::scan::Scan;
 
 /// `users{7}` may be a filter in its own right. This many such names are the shards of one.
 const FEWEST_SHARDS: usize = slot::COUNT as usize / 4;
-const KEYS_A_SCAN: u32 = 1000;
-const FILTERS_A_PIPELINE: usize = 1024;
+const KEYS_A_SCAN: usize = 1000;
 
 type Key = Vec<u8>;
 
@@ -40,13 +41,9 @@ impl Health {
             filters: filters.len(),
             ..Self::default()
         };
-        let ask = |filter| Request::keyed("GUARD.INFO", filter).repeatable();
-        for batch in filters.chunks(FILTERS_A_PIPELINE) {
-            let requests: Vec<_> = batch.iter().map(ask).collect();
-            for reply in connection.pipeline(&requests).await {
-                let reply = reply.with_context(|| format!("cannot inspect {:?}", health.name))?;
-                health.add(from_redis_value::<Option<_>>(reply)?.map(Info))?;
-            }
+        let infos = GuardInfo::fetch(connection, filters).await;
+        for info in infos.with_context(|| format!("cannot inspect {:?}", health.name))? {
+            health.add(info);
         }
         health.blocking = health.faults.is_empty();
         Ok(health)
@@ -61,21 +58,18 @@ impl Health {
         Self::of(connection, name, &filters).await
     }
 
-    fn add(&mut self, info: Option<Info>) -> anyhow::Result<()> {
-        let Some(mut info) = info else {
-            self.note_fault(MISSING.into());
-            return Ok(());
+    fn add(&mut self, info: Option<GuardInfo>) {
+        let Some(info) = info else {
+            return self.note_fault(MISSING.into());
         };
-        if !info.take::<bool>("blocking")? {
-            let reason = info.take::<Option<String>>("reason")?;
-            self.note_fault(reason.unwrap_or("unknown".into()));
+        if !info.blocking {
+            self.note_fault(info.reason.unwrap_or("unknown".into()));
         }
-        self.items += info.take::<u64>("items")?;
-        self.bytes += info.take::<u64>("bytes")?;
-        self.estimated_error = self.estimated_error.max(info.take("estimated-error")?);
-        self.rebuild_due |= info.take::<bool>("rebuild-due")?;
-        self.rebuilding |= info.take::<bool>("rebuilding")?;
-        Ok(())
+        self.items += info.items;
+        self.bytes += info.bytes;
+        self.estimated_error = self.estimated_error.max(info.estimated_error);
+        self.rebuild_due |= info.rebuild_due;
+        self.rebuilding |= info.rebuilding;
     }
 
     fn note_fault(&mut self, reason: String) {
@@ -84,15 +78,6 @@ impl Health {
 
     fn is_missing(&self) -> bool {
         self.faults.get(MISSING) == Some(&self.filters)
-    }
-}
-
-struct Info(HashMap<String, Value>);
-
-impl Info {
-    fn take<T: FromRedisValue>(&mut self, field: &str) -> anyhow::Result<T> {
-        let value = self.0.remove(field).unwrap_or(Value::Nil);
-        from_redis_value(value).with_context(|| format!("unexpected {field} in GUARD.INFO"))
     }
 }
 
@@ -119,9 +104,12 @@ pub async fn named(connection: &Connection, names: &[String]) -> anyhow::Result<
 pub async fn discover(connection: &Connection, primaries: &[Node]) -> anyhow::Result<Vec<Health>> {
     let mut families = BTreeMap::<Option<Key>, BTreeSet<Key>>::new();
     for node in primaries {
-        for filter in scan(node).await? {
-            let family = Shards::filter_of(&filter).map(Key::from);
-            families.entry(family).or_default().insert(filter);
+        let mut scan = Scan::new(node, ("TYPE", "cg-filter"), KEYS_A_SCAN);
+        while let Some(filters) = scan.next_page().await? {
+            for filter in filters {
+                let family = Shards::filter_of(&filter).map(Key::from);
+                families.entry(family).or_default().insert(filter);
+            }
         }
     }
     let mut guards = Vec::new();
@@ -136,20 +124,4 @@ pub async fn discover(connection: &Connection, primaries: &[Node]) -> anyhow::Re
     }
     guards.sort_by(|a, b| a.name.cmp(&b.name));
     Ok(guards)
-}
-
-async fn scan(node: &Node) -> anyhow::Result<Vec<Key>> {
-    let (mut cursor, mut filters) = (0, Vec::new());
-    loop {
-        let mut scan = cmd("SCAN");
-        scan.arg(cursor)
-            .arg(("TYPE", "cg-filter"))
-            .arg(("COUNT", KEYS_A_SCAN));
-        let (next, found): (u64, Vec<Key>) = node.query(&scan).await?;
-        filters.extend(found);
-        if next == 0 {
-            return Ok(filters);
-        }
-        cursor = next;
-    }
 }
