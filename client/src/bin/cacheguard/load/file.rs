@@ -159,7 +159,7 @@ impl Reader {
         if count > 0 {
             records.skip(lines, count);
         } else if records.advance()? {
-            self.take(&records.cell(0), !records.is_quoted(0))?;
+            self.take(records.cell(0), !records.is_quoted(0))?;
         } else {
             return Ok(false);
         }
@@ -198,8 +198,8 @@ impl Reader {
             return Ok(true);
         }
         let whole_line = header.width == 1 && !records.is_quoted(0);
-        if !self.take(&records.cell(header.index), whole_line)? {
-            self.tally.rows_without_id += u64::from(!records.cells().all(|cell| is_blank(&cell)));
+        if !self.take(records.cell(header.index), whole_line)? {
+            self.tally.rows_without_id += u64::from(!records.cells().all(is_blank));
         }
         Ok(true)
     }
@@ -227,7 +227,7 @@ impl Reader {
 
 /// Whether a row that is not as wide as the header has its id in place. False if it is blank.
 fn fits(records: &Records<impl BufRead>, header: Header) -> anyhow::Result<bool> {
-    if records.cells().all(|cell| is_blank(&cell)) {
+    if records.cells().all(is_blank) {
         return Ok(false);
     }
     // A cell too many or too few moves the cells after it, and with a lone cell the delimiter
@@ -237,13 +237,13 @@ fn fits(records: &Records<impl BufRead>, header: Header) -> anyhow::Result<bool>
     let in_place = match cells {
         1 => header.index == 0 && !first.iter().any(|byte| header::DELIMITERS.contains(byte)),
         _ if cells < columns => header.index < cells,
-        _ => records.cells().skip(columns).all(|cell| is_blank(&cell)),
+        _ => records.cells().skip(columns).all(is_blank),
     };
     ensure!(
         in_place,
         "the header on line {} has {columns} columns, but the row that starts {} has {cells}",
         header.line,
-        id::show(&first)
+        id::show(first)
     );
     Ok(true)
 }

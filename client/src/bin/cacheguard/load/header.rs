@@ -62,7 +62,7 @@ fn rows(head: &[u8], delimiter: u8, only_line: Option<u64>) -> Vec<Row> {
             Ok(true) if only_line.is_none_or(|line| line == records.line()) => rows.push(Row {
                 line: records.line(),
                 delimiter,
-                names: records.cells().map(|cell| name(&cell)).collect(),
+                names: records.cells().map(name).collect(),
             }),
             _ => {}
         }

@@ -1,13 +1,15 @@
-//! Splits text into records and cells.
+//! Reads text as CSV records, and keeps count of its lines.
 //!
-//! Stricter about quotes than the `csv` crate, which lets a stray one swallow the rows after it.
+//! `csv_core`, the parser of the `csv` crate, splits and unquotes the cells. It accepts any input,
+//! so a stray quote would silently swallow the rows after it. We therefore feed it one cell at a
+//! time and check each quoted cell against its raw text, which `csv::Reader` doesn't expose.
 
-use std::borrow::Cow;
 use std::io::BufRead;
 use std::ops::Range;
 
-use anyhow::{bail, ensure};
-use memchr::{memchr, memchr2};
+use anyhow::ensure;
+use csv_core::ReadFieldResult;
+use memchr::memchr2;
 
 /// A delimiter that no line holds.
 pub const NO_DELIMITER: u8 = b'\n';
@@ -15,15 +17,20 @@ pub const NO_DELIMITER: u8 = b'\n';
 const LONGEST_PEEK: usize = 1024;
 const LONGEST_RECORD: usize = 16 << 20;
 
+/// A cursor over the records of `input`.
 pub struct Records<R> {
     input: R,
+    parser: csv_core::Reader,
     delimiter: u8,
     quoting: bool,
     /// The last line ended in CR, so an LF that comes next belongs to it.
     after_cr: bool,
     lines_read: u64,
     first_line: u64,
+    /// The record as it was read, with its line ends.
     text: Vec<u8>,
+    /// The unquoted cells, each at the offset that it has in `text`.
+    values: Vec<u8>,
     cells: Vec<Cell>,
 }
 
@@ -34,14 +41,22 @@ struct Cell {
 
 impl<R: BufRead> Records<R> {
     pub fn new(input: R, delimiter: u8, quoting: bool) -> Self {
+        let mut parser = csv_core::ReaderBuilder::new()
+            .delimiter(delimiter)
+            .quoting(quoting)
+            .build();
+        // Its first read strips a byte-order mark, which the decoder has done already.
+        parser.read_field(b"\n", &mut [0]);
         Self {
             input,
+            parser,
             delimiter,
             quoting,
             after_cr: false,
             lines_read: 0,
             first_line: 0,
             text: Vec::new(),
+            values: Vec::new(),
             cells: Vec::new(),
         }
     }
@@ -54,9 +69,9 @@ impl<R: BufRead> Records<R> {
         if !self.append_line()? {
             return Ok(false);
         }
-        let mut end = self.split_cell(0)?;
-        while end < self.text.len() {
-            end = self.split_cell(end + 1)?;
+        let mut start = 0;
+        while start < self.text.len() {
+            start = self.read_cell(start)?;
         }
         Ok(true)
     }
@@ -90,119 +105,121 @@ impl<R: BufRead> Records<R> {
         self.cells[index].quoted
     }
 
-    pub fn cell(&self, index: usize) -> Cow<'_, [u8]> {
-        let Cell { span, quoted } = &self.cells[index];
-        let text = &self.text[span.clone()];
-        if !quoted || !text.contains(&b'"') {
-            return text.into();
-        }
-        let mut second_of_pair = true;
-        let kept = text.iter().filter(|&&byte| {
-            second_of_pair ^= byte == b'"';
-            byte != b'"' || second_of_pair
-        });
-        kept.copied().collect()
+    /// A cell's text, without its quotes.
+    pub fn cell(&self, index: usize) -> &[u8] {
+        &self.values[self.cells[index].span.clone()]
     }
 
-    pub fn cells(&self) -> impl Iterator<Item = Cow<'_, [u8]>> {
+    pub fn cells(&self) -> impl Iterator<Item = &[u8]> {
         (0..self.width()).map(|index| self.cell(index))
     }
 
-    /// Notes the cell that starts at `start`, and returns where it ends.
-    fn split_cell(&mut self, start: usize) -> anyhow::Result<usize> {
-        let open = self.skip_spaces(start);
-        if self.quoting
-            && self.text.get(open) == Some(&b'"')
-            && let Some(end) = self.split_quoted(open + 1)?
-        {
-            return Ok(end);
+    /// Reads the cell at `start` in `text`, and returns where the next one starts.
+    fn read_cell(&mut self, start: usize) -> anyhow::Result<usize> {
+        // The parser takes a quote for an opening one only if no space comes before it.
+        let open = start + count_spaces(self.text[start..].iter());
+        let quoted = self.quoting && self.text[open] == b'"';
+        let (next, length) = self.parse_cell(if quoted { open } else { start }, start)?;
+        let mut cell = Cell {
+            span: start..start + length,
+            quoted,
+        };
+        if quoted {
+            cell = self.check_quotes(open..next - 1, cell.span)?;
         }
-        let rest = &self.text[start..];
-        let end = start + memchr(self.delimiter, rest).unwrap_or(rest.len());
-        self.cells.push(Cell {
-            span: start..end,
-            quoted: false,
-        });
-        Ok(end)
+        self.cells.push(cell);
+        Ok(next)
     }
 
-    /// `None` if the quotes are only part of the text, as in `"Weird" Al`.
-    fn split_quoted(&mut self, start: usize) -> anyhow::Result<Option<usize>> {
-        let close = self.find_closing_quote(start)?;
-        let end = self.skip_spaces(close + 1);
-        let holds = |byte| self.text[start..close].contains(&byte);
-        let spans_lines = || holds(b'\n') || holds(b'\r');
-        if self.text.get(end).is_some_and(|&b| b != self.delimiter) {
+    /// Parses one cell from `text[from..]` into `values[to..]`, reading more lines while a quote is
+    /// open. Returns the offset after its delimiter or line end, and the length of its value.
+    fn parse_cell(&mut self, mut from: usize, to: usize) -> anyhow::Result<(usize, usize)> {
+        // The parser would skip an empty line, but callers count it as a record.
+        if self.text.len() == 1 {
+            return Ok((1, 0));
+        }
+        let mut length = 0;
+        loop {
+            if self.values.len() < self.text.len() {
+                self.values.resize(self.text.len(), 0);
+            }
+            let (input, output) = (&self.text[from..], &mut self.values[to + length..]);
+            let (result, read, written) = self.parser.read_field(input, output);
+            (from, length) = (from + read, length + written);
+            if let ReadFieldResult::Field { .. } = result {
+                return Ok((from, length));
+            }
+            ensure!(self.append_line()?, "a quote is never closed");
+        }
+    }
+
+    /// Refuses a stray quote. `raw` is a cell in `text` that opens with a quote, and `value` is
+    /// what the parser made of it.
+    fn check_quotes(&mut self, raw: Range<usize>, value: Range<usize>) -> anyhow::Result<Cell> {
+        let text = &self.text[raw.clone()];
+        let padding = count_spaces(text.iter().rev());
+        let quotes = |text: &[u8]| text.iter().filter(|&&byte| byte == b'"').count();
+        let well_formed = text[..text.len() - padding].ends_with(b"\"")
+            && quotes(text) == 2 + 2 * quotes(&self.values[value.clone()]);
+        let spans_lines = || memchr2(b'\n', b'\r', text).is_some();
+        if !well_formed {
             ensure!(
-                !spans_lines() && !holds(self.delimiter),
+                !spans_lines() && !text.contains(&self.delimiter),
                 "text follows a closing quote; a quote inside a cell is written \"\""
             );
-            return Ok(None);
+            // The quotes are part of the text, as in `"Weird" Al`.
+            let span = value.start..raw.end;
+            self.values[span.clone()].copy_from_slice(&self.text[span.clone()]);
+            return Ok(Cell {
+                span,
+                quoted: false,
+            });
         }
         // Databases write tab-separated files with no quoting at all.
         ensure!(
-            self.delimiter != b'\t' || !(spans_lines() && holds(b'\t')),
+            self.delimiter != b'\t' || !(spans_lines() && text.contains(&b'\t')),
             "a quote runs on over the rows below it"
         );
-        self.cells.push(Cell {
-            span: start..close,
+        Ok(Cell {
+            span: value.start..value.end - padding,
             quoted: true,
-        });
-        Ok(Some(end))
+        })
     }
 
-    fn find_closing_quote(&mut self, mut at: usize) -> anyhow::Result<usize> {
-        loop {
-            match memchr(b'"', &self.text[at..]).map(|found| at + found) {
-                Some(quote) if self.text.get(quote + 1) == Some(&b'"') => at = quote + 2,
-                Some(quote) => return Ok(quote),
-                None => {
-                    at = self.text.len();
-                    self.keep_line_end()?;
-                    ensure!(self.append_line()?, "a quote is never closed");
-                }
+    /// Adds a line and its end (LF, CRLF or a lone CR) to `text`. False at the end of the input.
+    fn append_line(&mut self) -> anyhow::Result<bool> {
+        self.lines_read += 1;
+        if std::mem::take(&mut self.after_cr) && self.input.fill_buf()?.starts_with(b"\n") {
+            self.input.consume(1);
+            // Inside quotes, the whole CRLF is part of the cell.
+            if !self.text.is_empty() {
+                self.text.push(b'\n');
             }
         }
-    }
-
-    /// Inside quotes, the end of the last line is part of the cell.
-    fn keep_line_end(&mut self) -> std::io::Result<()> {
-        if self.after_cr {
-            self.text.push(b'\r');
-        }
-        if !self.after_cr || self.input.fill_buf()?.starts_with(b"\n") {
-            self.text.push(b'\n');
-        }
-        Ok(())
-    }
-
-    fn skip_spaces(&self, at: usize) -> usize {
-        at + self.text[at..].iter().take_while(|&&b| b == b' ').count()
-    }
-
-    /// A line ends at LF, CRLF or a lone CR.
-    fn append_line(&mut self) -> anyhow::Result<bool> {
         let start = self.text.len();
-        self.lines_read += 1;
         loop {
             let buffer = self.input.fill_buf()?;
-            let Some(&first) = buffer.first() else {
-                return Ok(self.text.len() > start);
-            };
-            if std::mem::take(&mut self.after_cr) && first == b'\n' {
-                self.input.consume(1);
-                continue;
+            if buffer.is_empty() && self.text.len() == start {
+                return Ok(false);
             }
             let end = memchr2(b'\n', b'\r', buffer);
             let taken = end.unwrap_or(buffer.len());
+            let is_whole = end.is_some() || buffer.is_empty();
             self.text.extend_from_slice(&buffer[..taken]);
             self.after_cr = buffer.get(taken) == Some(&b'\r');
             self.input.consume(taken + usize::from(end.is_some()));
-            if self.text.len() > LONGEST_RECORD {
-                bail!("the row is longer than 16 MiB, or a quote is never closed");
-            } else if end.is_some() {
+            ensure!(
+                self.text.len() <= LONGEST_RECORD,
+                "the row is longer than 16 MiB, or a quote is never closed"
+            );
+            if is_whole {
+                self.text.push(if self.after_cr { b'\r' } else { b'\n' });
                 return Ok(true);
             }
         }
     }
+}
+
+fn count_spaces<'a>(bytes: impl Iterator<Item = &'a u8>) -> usize {
+    bytes.take_while(|&&byte| byte == b' ').count()
 }
