@@ -47,12 +47,12 @@ impl Error {
     pub fn is_transient(&self) -> bool {
         match self {
             Self::NoMajority { cause, .. } => cause.is_transient(),
-            _ => matches!(self, Self::NoReply { .. }) || self.is_deferral(),
+            _ => matches!(self, Self::NoReply { .. }) || self.is_safe_to_retry(),
         }
     }
 
     /// Whether the command surely did not run, and may succeed later or elsewhere.
-    pub(crate) fn is_deferral(&self) -> bool {
+    pub(crate) fn is_safe_to_retry(&self) -> bool {
         const CODES: [&str; 9] = [
             "ASK",
             "BUSY",

@@ -14,7 +14,7 @@ pub async fn detached<T: Send + 'static>(work: impl Future<Output = T> + Send + 
 }
 
 /// For destructors. Without a runtime the server's time limits do the cleaning up.
-pub fn clean_up(work: impl Future<Output = ()> + Send + 'static) {
+pub fn spawn_cleanup(work: impl Future<Output = ()> + Send + 'static) {
     if let Ok(runtime) = tokio::runtime::Handle::try_current() {
         runtime.spawn(work);
     }

@@ -15,9 +15,9 @@ use crate::Result;
 
 /// A point in this process's order of events. Two `Instant`s can be equal; these cannot.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub struct Moment(u64);
+pub struct LogicalTime(u64);
 
-impl Moment {
+impl LogicalTime {
     pub fn now() -> Self {
         static EVENTS: AtomicU64 = AtomicU64::new(0);
         Self(EVENTS.fetch_add(1, Ordering::SeqCst))
@@ -27,13 +27,13 @@ impl Moment {
 pub struct Answer {
     pub outcome: Result<Option<Bytes>>,
     /// It reflects every invalidation before this moment.
-    pub as_of: Moment,
+    pub as_of: LogicalTime,
 }
 
 type Latest = Arc<tokio::sync::Mutex<Option<Answer>>>;
 
 /// The right to ask the server, and the last answer to the key.
-pub type Turn = OwnedMutexGuard<Option<Answer>>;
+pub type FlightLock = OwnedMutexGuard<Option<Answer>>;
 
 #[derive(Default)]
 pub struct Flights(Mutex<HashMap<Bytes, Flight>>);
@@ -41,15 +41,15 @@ pub struct Flights(Mutex<HashMap<Bytes, Flight>>);
 #[derive(Default)]
 struct Flight {
     latest: Latest,
-    seats: usize,
+    callers: usize,
 }
 
 impl Flights {
-    pub fn join(&self, key: &Bytes) -> Seat<'_> {
+    pub fn join(&self, key: &Bytes) -> FlightGuard<'_> {
         let mut flights = self.0.lock().unwrap();
         let flight = flights.entry(key.clone()).or_default();
-        flight.seats += 1;
-        Seat {
+        flight.callers += 1;
+        FlightGuard {
             flights: self,
             key: key.clone(),
             latest: flight.latest.clone(),
@@ -63,25 +63,25 @@ impl Flights {
 }
 
 /// One caller's place. The flight ends with its last seat.
-pub struct Seat<'a> {
+pub struct FlightGuard<'a> {
     flights: &'a Flights,
     key: Bytes,
     latest: Latest,
 }
 
-impl Seat<'_> {
-    pub async fn turn(&self) -> Turn {
+impl FlightGuard<'_> {
+    pub async fn lock(&self) -> FlightLock {
         self.latest.clone().lock_owned().await
     }
 }
 
-impl Drop for Seat<'_> {
+impl Drop for FlightGuard<'_> {
     fn drop(&mut self) {
         let mut flights = self.flights.0.lock().unwrap();
         let flight = flights.get_mut(&self.key);
         if let Some(flight) = flight.filter(|flight| Arc::ptr_eq(&flight.latest, &self.latest)) {
-            flight.seats -= 1;
-            if flight.seats == 0 {
+            flight.callers -= 1;
+            if flight.callers == 0 {
                 flights.remove(&self.key);
             }
         }
@@ -93,7 +93,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_flight_ends_with_its_own_last_seat() {
+    fn a_flight_ends_when_its_own_last_guard_drops() {
         let (flights, key) = (Flights::default(), Bytes::from("k"));
         let count = || flights.0.lock().unwrap().len();
         let forgotten = flights.join(&key);

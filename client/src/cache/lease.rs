@@ -5,11 +5,11 @@ use std::pin::pin;
 use bytes::Bytes;
 use tokio::time::{Duration, sleep, timeout};
 
-use super::flight::{Answer, Moment};
+use super::flight::{Answer, LogicalTime};
 use super::{Cache, Row};
 use crate::Request;
-use crate::connection::Loan;
-use crate::task::clean_up;
+use crate::connection::PooledSocket;
+use crate::task::spawn_cleanup;
 use crate::time::millis;
 
 /// Aborted if dropped unfinished, so that a cancelled or panicking loader holds nobody up.
@@ -18,17 +18,17 @@ pub struct Lease {
     key: Bytes,
     token: u64,
     finished: bool,
-    _loan: Option<Loan>,
+    _pooled: Option<PooledSocket>,
 }
 
 impl Lease {
-    pub fn new(cache: &Cache, key: &Bytes, token: u64, loan: Option<Loan>) -> Self {
+    pub fn new(cache: &Cache, key: &Bytes, token: u64, pooled: Option<PooledSocket>) -> Self {
         Self {
             cache: cache.clone(),
             key: key.clone(),
             token,
             finished: false,
-            _loan: loan,
+            _pooled: pooled,
         }
     }
 
@@ -36,11 +36,11 @@ impl Lease {
     pub async fn load<V: Into<Row>, E>(
         self,
         loader: impl Future<Output = Result<Option<V>, E>>,
-        on_lapse: impl FnOnce(),
+        on_lease_lost: impl FnOnce(),
     ) -> Result<Answer, E> {
-        let began = Moment::now();
+        let began = LogicalTime::now();
         let row = match self
-            .renewing(loader, on_lapse)
+            .renewing(loader, on_lease_lost)
             .await
             .map(|row| row.map(V::into))
         {
@@ -52,7 +52,7 @@ impl Lease {
             }
         };
         // A fill that is accepted proves that no invalidation came before it was sent.
-        let offered = Moment::now();
+        let offered = LogicalTime::now();
         let stored = self.store(row.as_ref()).await;
         Ok(Answer {
             outcome: Ok(row.map(|row| row.value)),
@@ -60,12 +60,16 @@ impl Lease {
         })
     }
 
-    async fn renewing<T>(&self, loader: impl Future<Output = T>, on_lapse: impl FnOnce()) -> T {
+    async fn renewing<T>(
+        &self,
+        loader: impl Future<Output = T>,
+        on_lease_lost: impl FnOnce(),
+    ) -> T {
         let mut loader = pin!(loader);
         tokio::select! {
             biased;
             loaded = &mut loader => return loaded,
-            _ = timeout(self.cache.options().max_load, self.renew_until_refused()) => on_lapse(),
+            _ = timeout(self.cache.options().max_load, self.renew_until_refused()) => on_lease_lost(),
         }
         loader.await
     }
@@ -137,7 +141,7 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         if !self.finished {
-            clean_up(self.aborting(None));
+            spawn_cleanup(self.aborting(None));
         }
     }
 }

@@ -13,22 +13,22 @@ use tokio::time::{Duration, Instant, sleep};
 use super::LocalOptions;
 use super::lookup::Reply;
 use super::store::Store;
-use crate::connection::{Address, Link};
+use crate::connection::{Address, Socket};
 use crate::{Connection, Error, Node, Result, slot, time};
 
 const HEARTBEAT: Duration = Duration::from_millis(500);
-const LONGEST_SILENCE: Duration = Duration::from_secs(1);
+const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(1);
 const RECONNECT_PAUSE: Duration = Duration::from_secs(1);
 
-pub struct Local {
+pub struct LocalCache {
     connection: Connection,
     max_age: Duration,
     store: Mutex<Store>,
     /// `None` while a link is being opened, or has just failed.
-    links: Mutex<HashMap<Address, Option<Link>>>,
+    sockets: Mutex<HashMap<Address, Option<Socket>>>,
 }
 
-impl Local {
+impl LocalCache {
     pub fn new(
         connection: &Connection,
         bounds: &LocalOptions,
@@ -39,7 +39,7 @@ impl Local {
             // A value that is in use here must not look idle to the server.
             max_age: idle.map_or(bounds.max_age, |idle| bounds.max_age.min(idle / 2)),
             store: Mutex::new(Store::new(bounds.max_bytes)),
-            links: Mutex::default(),
+            sockets: Mutex::default(),
         })
     }
 
@@ -54,7 +54,7 @@ impl Local {
     /// Sends a read and keeps a hit. `None` on any trouble, which the ordinary route then handles.
     pub async fn read_through(self: &Arc<Self>, key: &Bytes, read: &Cmd) -> Option<Reply> {
         let node = self.connection.primary_of(slot::of(key));
-        let link = self.link_to(&node)?;
+        let socket = self.socket_to(&node)?;
         let (reservation, asked) = (self.store().reserve(key), Instant::now());
         // Only read-only commands are tracked, and a read that may take a lease is not one.
         let mut pipeline = redis::pipe();
@@ -62,20 +62,18 @@ impl Local {
             .cmd("EXISTS")
             .arg(&key[..])
             .add_command(read.clone());
-        let replies = link.send_all(&pipeline, node.timeout()).await.ok()?;
+        let replies = socket.send_all(&pipeline, node.timeout()).await.ok()?;
         let [tracked, reply] = replies.try_into().ok()?;
         let reply = Reply::from_redis_value(reply.ok()?).ok()?;
-        let kept = self
-            .worth_keeping(&reply, asked)
-            .filter(|_| tracked.is_ok());
+        let kept = self.local_entry(&reply, asked).filter(|_| tracked.is_ok());
         let mut store = self.store();
-        store.settle(key, reservation, kept.filter(|_| link.is_open()));
+        store.complete(key, reservation, kept.filter(|_| socket.is_open()));
         Some(reply)
     }
 
     /// Keeps a value for half of what is left of its freshness, so that ever more reads reach the
     /// server towards the end, and one of them is told to refresh it early.
-    fn worth_keeping(
+    fn local_entry(
         &self,
         (status, value, fresh_ms): &Reply,
         asked: Instant,
@@ -86,13 +84,13 @@ impl Local {
         Some((Bytes::copy_from_slice(value), until))
     }
 
-    fn link_to(self: &Arc<Self>, node: &Node) -> Option<Link> {
-        let mut links = self.links.lock().unwrap();
-        let link = links.entry(node.address().clone()).or_insert_with(|| {
+    fn socket_to(self: &Arc<Self>, node: &Node) -> Option<Socket> {
+        let mut sockets = self.sockets.lock().unwrap();
+        let socket = sockets.entry(node.address().clone()).or_insert_with(|| {
             tokio::spawn(track(Arc::downgrade(self), node.clone()));
             None
         });
-        link.clone().filter(Link::is_open)
+        socket.clone().filter(Socket::is_open)
     }
 
     fn on_push(&self, push: &PushInfo) {
@@ -116,9 +114,9 @@ impl Local {
 }
 
 /// Looks after one tracking link, from its opening until another may be tried.
-async fn track(local: Weak<Local>, node: Node) {
+async fn track(local: Weak<LocalCache>, node: Node) {
     let outcome = match open_tracking(local.clone(), &node).await {
-        Ok(link) => supervise(&local, &node, link).await,
+        Ok(socket) => supervise(&local, &node, socket).await,
         Err(error) => Err(error),
     };
     if let Err(error) = outcome {
@@ -126,34 +124,35 @@ async fn track(local: Weak<Local>, node: Node) {
     }
     sleep(RECONNECT_PAUSE).await;
     if let Some(local) = local.upgrade() {
-        local.links.lock().unwrap().remove(node.address());
+        local.sockets.lock().unwrap().remove(node.address());
     }
 }
 
-async fn open_tracking(local: Weak<Local>, node: &Node) -> Result<Link> {
+async fn open_tracking(local: Weak<LocalCache>, node: &Node) -> Result<Socket> {
     let on_push = move |push| {
         local
             .upgrade()
             .iter()
             .for_each(|local| local.on_push(&push))
     };
-    let link = node.open_link(on_push).await?;
-    link.send(cmd("CLIENT").arg("TRACKING").arg("ON"), node.timeout())
+    let socket = node.open_socket(on_push).await?;
+    socket
+        .send(cmd("CLIENT").arg("TRACKING").arg("ON"), node.timeout())
         .await?;
-    Ok(link)
+    Ok(socket)
 }
 
 /// Returns `Ok` once the cache has been dropped.
-async fn supervise(local: &Weak<Local>, node: &Node, link: Link) -> Result<()> {
+async fn supervise(local: &Weak<LocalCache>, node: &Node, socket: Socket) -> Result<()> {
     while let Some(local) = local.upgrade() {
-        let published = Some(link.clone());
+        let published = Some(socket.clone());
         local
-            .links
+            .sockets
             .lock()
             .unwrap()
             .insert(node.address().clone(), published);
-        if let Err(error) = check(&local.connection, node, &link).await {
-            link.retire();
+        if let Err(error) = check(&local.connection, node, &socket).await {
+            socket.mark_broken();
             local.store().clear();
             return Err(error);
         }
@@ -163,10 +162,10 @@ async fn supervise(local: &Weak<Local>, node: &Node, link: Link) -> Result<()> {
     Ok(())
 }
 
-async fn check(connection: &Connection, node: &Node, link: &Link) -> Result<()> {
+async fn check(connection: &Connection, node: &Node, socket: &Socket) -> Result<()> {
     // Unlike PING, HELLO needs no permission.
-    link.send(&cmd("HELLO"), LONGEST_SILENCE).await?;
-    match (link.is_open(), connection.is_primary(node)) {
+    socket.send(&cmd("HELLO"), HEARTBEAT_TIMEOUT).await?;
+    match (socket.is_open(), connection.is_primary(node)) {
         (true, true) => Ok(()),
         (false, _) => Err(Error::no_reply(node, "a read timed out")),
         (_, false) => Err(Error::unreachable(node, "it is no longer a primary")),

@@ -4,20 +4,20 @@ use bytes::Bytes;
 use tokio::time::{Duration, Instant, sleep};
 
 use super::Cache;
-use super::flight::Moment;
+use super::flight::LogicalTime;
 use super::lease::Lease;
-use crate::connection::Loan;
+use crate::connection::PooledSocket;
 use crate::task::detached;
 use crate::time::{left_until, millis, unix_millis};
 use crate::{Error, Request, Result, slot};
 
 /// Waits are short, so that a cancelled caller or a dead server is soon noticed.
-const LONGEST_PARK: Duration = Duration::from_secs(1);
+const LONGEST_BLOCK: Duration = Duration::from_secs(1);
 
 /// A read's reply: status, value and number.
 pub type Reply = (String, Option<Vec<u8>>, i64);
 
-pub enum Found {
+pub enum LookupResult {
     Value(Bytes),
     NoRow,
     Load(Lease),
@@ -35,41 +35,43 @@ pub struct Lookup {
 
 impl Lookup {
     /// Gives `Busy` only at the deadline. The moment is when the last question was asked.
-    pub async fn run(&self, deadline: Instant) -> Result<(Found, Moment)> {
+    pub async fn run(&self, deadline: Instant) -> Result<(LookupResult, LogicalTime)> {
         let mut wait = Duration::ZERO;
         loop {
-            let (asked, parked_until) = (Moment::now(), Instant::now() + wait);
+            let (asked, blocked_until) = (LogicalTime::now(), Instant::now() + wait);
             // Detached, so that a lease granted to a cancelled caller is still handed back.
             let found = detached(self.clone().ask(wait)).await?;
             let left = left_until(deadline);
             match found {
-                Found::Busy { .. } if left.is_zero() => return Ok((found, asked)),
+                LookupResult::Busy { .. } if left.is_zero() => return Ok((found, asked)),
                 // The server declines to park us during a back-off or over a budget.
-                Found::Busy { retry_in } => sleep(retry_in.min(left_until(parked_until))).await,
+                LookupResult::Busy { retry_in } => {
+                    sleep(retry_in.min(left_until(blocked_until))).await
+                }
                 _ => return Ok((found, asked)),
             }
-            wait = left_until(deadline).min(LONGEST_PARK);
+            wait = left_until(deadline).min(LONGEST_BLOCK);
         }
     }
 
-    async fn ask(self, wait: Duration) -> Result<Found> {
-        let found = match self.cache.0.parking.try_acquire() {
-            Ok(_place) if !wait.is_zero() => self.ask_parked(wait).await?,
+    async fn ask(self, wait: Duration) -> Result<LookupResult> {
+        let found = match self.cache.0.block_permits.try_acquire() {
+            Ok(_permit) if !wait.is_zero() => self.ask_blocking(wait).await?,
             unused => {
                 drop(unused);
                 self.ask_at_once().await?
             }
         };
         match found {
-            Found::Load(lease) if self.distant_guard_blocks().await => {
+            LookupResult::Load(lease) if self.cross_slot_guard_blocks().await => {
                 lease.abort(None).await;
-                Ok(Found::NoRow)
+                Ok(LookupResult::NoRow)
             }
             found => Ok(found),
         }
     }
 
-    async fn ask_at_once(&self) -> Result<Found> {
+    async fn ask_at_once(&self) -> Result<LookupResult> {
         let request = self.request();
         if let Some(local) = &self.cache.0.local
             && let Some(reply) = local.read_through(&self.key, request.command()).await
@@ -79,14 +81,14 @@ impl Lookup {
         self.interpret(self.cache.connection().query(&request).await?, None)
     }
 
-    async fn ask_parked(&self, wait: Duration) -> Result<Found> {
+    async fn ask_blocking(&self, wait: Duration) -> Result<LookupResult> {
         let request = self.request().arg("WAIT").arg(millis(wait));
-        let (reply, loan) = self
+        let (reply, pooled) = self
             .cache
             .connection()
             .query_blocking(&request, wait)
             .await?;
-        self.interpret(reply, Some(loan))
+        self.interpret(reply, Some(pooled))
     }
 
     fn request(&self) -> Request {
@@ -94,7 +96,7 @@ impl Lookup {
         let guard = self
             .guard
             .as_ref()
-            .filter(|(filter, _)| self.is_near(filter));
+            .filter(|(filter, _)| self.can_share_command(filter));
         Request::keyed("CACHE.LOCKGET", &self.key)
             .option("LEASE", Some(millis(options.lease)))
             .option("GUARD", guard)
@@ -106,16 +108,16 @@ impl Lookup {
     }
 
     /// Whether one command may name both this filter and the key.
-    fn is_near(&self, filter: &[u8]) -> bool {
+    fn can_share_command(&self, filter: &[u8]) -> bool {
         !self.cache.connection().is_cluster() || slot::of(filter) == slot::of(&self.key)
     }
 
     /// A guard that can't be asked lets the lookup through, as a missing one does.
-    async fn distant_guard_blocks(&self) -> bool {
+    async fn cross_slot_guard_blocks(&self) -> bool {
         let Some((filter, item)) = self
             .guard
             .as_ref()
-            .filter(|(filter, _)| !self.is_near(filter))
+            .filter(|(filter, _)| !self.can_share_command(filter))
         else {
             return false;
         };
@@ -126,15 +128,19 @@ impl Lookup {
             .is_ok_and(|verdict| verdict == "blocked")
     }
 
-    fn interpret(&self, (status, value, number): Reply, loan: Option<Loan>) -> Result<Found> {
+    fn interpret(
+        &self,
+        (status, value, number): Reply,
+        pooled: Option<PooledSocket>,
+    ) -> Result<LookupResult> {
         let number = number.unsigned_abs();
-        let lease = || Lease::new(&self.cache, &self.key, number, loan);
+        let lease = || Lease::new(&self.cache, &self.key, number, pooled);
         Ok(match (status.as_str(), value) {
-            ("hit" | "stale", Some(value)) => Found::Value(value.into()),
-            ("absent" | "blocked", _) => Found::NoRow,
-            ("load", _) => Found::Load(lease()),
-            ("refresh", Some(value)) => Found::Refresh(value.into(), lease()),
-            ("busy", _) => Found::Busy {
+            ("hit" | "stale", Some(value)) => LookupResult::Value(value.into()),
+            ("absent" | "blocked", _) => LookupResult::NoRow,
+            ("load", _) => LookupResult::Load(lease()),
+            ("refresh", Some(value)) => LookupResult::Refresh(value.into(), lease()),
+            ("busy", _) => LookupResult::Busy {
                 retry_in: Duration::from_millis(number.max(1)),
             },
             _ => return Err(Error::Reply(format!("a read with the status {status:?}"))),

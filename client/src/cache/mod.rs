@@ -17,15 +17,15 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::time::deadline;
 use crate::{Connection, Error, Guard};
-use flight::{Answer, Flights, Moment, Turn};
+use flight::{Answer, FlightLock, Flights, LogicalTime};
 use lease::Lease;
-use local::Local;
-use lookup::{Found, Lookup};
+use local::LocalCache;
+use lookup::{Lookup, LookupResult};
 pub use options::{CacheOptions, LocalOptions, Row};
 pub use write::WriteError;
 
 /// How many keys may be waited for on the server at once, each on its own connection. Others poll.
-const MAX_PARKED: usize = 128;
+const MAX_BLOCKED: usize = 128;
 
 /// A read-through cache. Clones share their loads and their first level.
 #[derive(Clone)]
@@ -35,8 +35,8 @@ struct Shared {
     connection: Connection,
     options: CacheOptions,
     flights: Flights,
-    parking: Semaphore,
-    local: Option<Arc<Local>>,
+    block_permits: Semaphore,
+    local: Option<Arc<LocalCache>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -58,8 +58,8 @@ impl Cache {
         Self(Arc::new(Shared {
             connection: connection.clone(),
             flights: Flights::default(),
-            parking: Semaphore::new(MAX_PARKED),
-            local: local.map(|bounds| Local::new(connection, bounds, options.idle)),
+            block_permits: Semaphore::new(MAX_BLOCKED),
+            local: local.map(|bounds| LocalCache::new(connection, bounds, options.idle)),
             options,
         }))
     }
@@ -109,22 +109,22 @@ impl Cache {
         if let Some(value) = self.0.local.as_ref().and_then(|local| local.get(key)) {
             return Ok(Some(value));
         }
-        let (arrival, deadline) = (Moment::now(), deadline(self.options().wait));
+        let (arrival, deadline) = (LogicalTime::now(), deadline(self.options().wait));
         let lookup = Lookup {
             cache: self.clone(),
             key: Bytes::copy_from_slice(key),
             guard: guard.map(|(guard, item)| (guard.filter_for(key), item.into())),
         };
-        let seat = self.0.flights.join(&lookup.key);
+        let flight = self.0.flights.join(&lookup.key);
         // A caller whose time runs out in the queue still asks once, by itself.
-        let mut turn = timeout_at(deadline, seat.turn()).await.ok();
-        let latest = turn.as_deref().and_then(Option::as_ref);
+        let mut lock = timeout_at(deadline, flight.lock()).await.ok();
+        let latest = lock.as_deref().and_then(Option::as_ref);
         if let Some(answer) = latest.filter(|answer| answer.as_of > arrival) {
             return Ok(answer.outcome.clone()?);
         }
-        let answer = answer(&lookup, deadline, loader, &mut turn).await?;
+        let answer = answer(&lookup, deadline, loader, &mut lock).await?;
         let outcome = answer.outcome.clone();
-        if let Some(latest) = turn.as_deref_mut() {
+        if let Some(latest) = lock.as_deref_mut() {
             *latest = Some(answer);
         }
         Ok(outcome?)
@@ -152,22 +152,22 @@ async fn answer<V: Into<Row> + Send + 'static, E: Display + Send + 'static>(
     lookup: &Lookup,
     deadline: Instant,
     loader: impl Future<Output = Result<Option<V>, E>> + Send + 'static,
-    turn: &mut Option<Turn>,
+    lock: &mut Option<FlightLock>,
 ) -> Result<Answer, ReadError<E>> {
     let (outcome, as_of) = match lookup.run(deadline).await {
-        Ok((Found::Value(value), asked)) => (Ok(Some(value)), asked),
-        Ok((Found::NoRow, asked)) => (Ok(None), asked),
-        Ok((Found::Refresh(value, lease), asked)) => {
+        Ok((LookupResult::Value(value), asked)) => (Ok(Some(value)), asked),
+        Ok((LookupResult::NoRow, asked)) => (Ok(None), asked),
+        Ok((LookupResult::Refresh(value, lease), asked)) => {
             tokio::spawn(refresh(lookup.key.clone(), lease, loader));
             (Ok(Some(value)), asked)
         }
-        Ok((Found::Load(lease), _)) => {
-            let loaded = lease.load(loader, || *turn = None).await;
+        Ok((LookupResult::Load(lease), _)) => {
+            let loaded = lease.load(loader, || *lock = None).await;
             return loaded.map_err(ReadError::Loader);
         }
-        Ok((Found::Busy { .. }, _)) => return Err(ReadError::Busy),
+        Ok((LookupResult::Busy { .. }, _)) => return Err(ReadError::Busy),
         // Everyone in the queue has sat through this outage already.
-        Err(error) => (Err(error), Moment::now()),
+        Err(error) => (Err(error), LogicalTime::now()),
     };
     Ok(Answer { outcome, as_of })
 }

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use hashlink::LruCache;
 use tokio::time::Instant;
 
-use super::flight::Moment;
+use super::flight::LogicalTime;
 
 /// Roughly what an entry costs besides its key and its value.
 const ENTRY_BYTES: usize = 128;
@@ -17,7 +17,7 @@ pub struct Store {
 
 enum Entry {
     /// A read is under way. An invalidation removes this, and the reply is then not kept.
-    Reserved(Moment),
+    Reserved(LogicalTime),
     Value {
         value: Bytes,
         until: Instant,
@@ -49,14 +49,19 @@ impl Store {
         }
     }
 
-    pub fn reserve(&mut self, key: &Bytes) -> Moment {
-        let reservation = Moment::now();
+    pub fn reserve(&mut self, key: &Bytes) -> LogicalTime {
+        let reservation = LogicalTime::now();
         self.insert(key, Entry::Reserved(reservation));
         reservation
     }
 
     /// Ends a reservation, if it still stands, with or without a value to keep.
-    pub fn settle(&mut self, key: &Bytes, reservation: Moment, kept: Option<(Bytes, Instant)>) {
+    pub fn complete(
+        &mut self,
+        key: &Bytes,
+        reservation: LogicalTime,
+        kept: Option<(Bytes, Instant)>,
+    ) {
         if matches!(self.entries.peek(key), Some(Entry::Reserved(own)) if *own == reservation) {
             match kept {
                 Some((value, until)) => self.insert(key, Entry::Value { value, until }),
@@ -103,7 +108,7 @@ mod tests {
 
     fn put(store: &mut Store, key: &'static str, value: &str) {
         let reservation = store.reserve(&key.into());
-        store.settle(&key.into(), reservation, kept(value));
+        store.complete(&key.into(), reservation, kept(value));
     }
 
     #[test]
@@ -112,9 +117,9 @@ mod tests {
         let overtaken = store.reserve(&KEY);
         store.remove(&KEY);
         let current = store.reserve(&KEY);
-        store.settle(&KEY, overtaken, kept("old"));
+        store.complete(&KEY, overtaken, kept("old"));
         assert_eq!(store.get(&KEY, Instant::now()), None);
-        store.settle(&KEY, current, kept("new"));
+        store.complete(&KEY, current, kept("new"));
         assert_eq!(store.get(&KEY, Instant::now()).unwrap(), "new");
     }
 

@@ -26,7 +26,7 @@ type Mark = (Bytes, u64);
 impl Cache {
     /// Drops the value and voids every load in flight. Call it after the database has committed.
     pub async fn invalidate(&self, key: impl AsRef<[u8]>) -> Result<()> {
-        let request = self.settling(Request::keyed("CACHE.INVALIDATE", &key));
+        let request = self.with_settle(Request::keyed("CACHE.INVALIDATE", &key));
         let outcome = self.connection().query(&request).await;
         self.forget(key.as_ref());
         outcome
@@ -98,15 +98,16 @@ impl Cache {
     }
 
     async fn end(&self, marks: &[Mark]) -> Result<()> {
-        let end =
-            |(key, token): &Mark| self.settling(Request::keyed("CACHE.ENDWRITE", key).arg(token));
+        let end = |(key, token): &Mark| {
+            self.with_settle(Request::keyed("CACHE.ENDWRITE", key).arg(token))
+        };
         let requests: Vec<_> = marks.iter().map(end).collect();
         let replies = self.connection().pipeline(&requests).await;
         marks.iter().for_each(|(key, _)| self.forget(key));
         replies.into_iter().try_for_each(|reply| reply.map(drop))
     }
 
-    fn settling(&self, request: Request) -> Request {
+    fn with_settle(&self, request: Request) -> Request {
         let settle = self.options().settle.map(millis);
         request.option("SETTLE", settle).repeatable()
     }

@@ -62,15 +62,20 @@ impl Config {
         })
     }
 
-    pub(super) fn server_dialer(&self) -> Result<Dialer> {
-        self.dialer(&self.user, &self.password, self.database)
+    pub(super) fn server_connector(&self) -> Result<Connector> {
+        self.connector(&self.user, &self.password, self.database)
     }
 
-    pub(super) fn sentinel_dialer(&self) -> Result<Dialer> {
-        self.dialer(&self.sentinel_user, &self.sentinel_password, 0)
+    pub(super) fn sentinel_connector(&self) -> Result<Connector> {
+        self.connector(&self.sentinel_user, &self.sentinel_password, 0)
     }
 
-    fn dialer(&self, user: &Option<String>, password: &Option<String>, db: u32) -> Result<Dialer> {
+    fn connector(
+        &self,
+        user: &Option<String>,
+        password: &Option<String>,
+        db: u32,
+    ) -> Result<Connector> {
         let mut login = RedisConnectionInfo::default()
             .set_protocol(ProtocolVersion::RESP3)
             .set_skip_set_lib_name()
@@ -86,7 +91,7 @@ impl Config {
             Some(tls) => Some((tls.clone(), tls.read_files()?)),
             None => None,
         };
-        Ok(Dialer {
+        Ok(Connector {
             login,
             tls,
             timeout: self.timeout,
@@ -143,13 +148,13 @@ fn certificates(path: &Path) -> Result<Vec<u8>> {
 }
 
 /// All it takes to connect to any node of one deployment.
-pub(super) struct Dialer {
+pub(super) struct Connector {
     login: RedisConnectionInfo,
     tls: Option<(Tls, TlsCertificates)>,
     pub timeout: Duration,
 }
 
-impl Dialer {
+impl Connector {
     pub fn client(&self, address: &Address) -> redis::RedisResult<redis::Client> {
         let info = self
             .transport(address)

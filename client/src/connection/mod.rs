@@ -4,9 +4,9 @@
 //! neither find a module command's key nor lend a connection to a node for a blocking command.
 
 mod config;
-mod link;
 mod node;
 mod route;
+mod socket;
 mod topology;
 mod url;
 
@@ -19,11 +19,11 @@ use tokio::time::{Duration, Instant};
 
 use crate::{Error, Result};
 pub use config::{Config, Tls};
-pub(crate) use link::Link;
-pub(crate) use node::Loan;
 pub use node::Node;
+pub(crate) use node::PooledSocket;
 pub use route::Request;
 use route::{Retries, Route};
+pub(crate) use socket::Socket;
 use topology::Topology;
 pub(crate) use url::Address;
 
@@ -82,12 +82,12 @@ impl Connection {
         &self,
         request: &Request,
         wait: Duration,
-    ) -> Result<(T, Loan)> {
+    ) -> Result<(T, PooledSocket)> {
         let mut route = Route::new(request, &self.topology);
         let mut retries = Retries::new(self.retry_for);
         loop {
             let error = match send_blocking(&route, wait).await {
-                Ok((reply, loan)) => return Ok((T::from_redis_value(reply)?, loan)),
+                Ok((reply, pooled)) => return Ok((T::from_redis_value(reply)?, pooled)),
                 Err(error) => error,
             };
             if !route.may_retry(&error) || !retries.prepare(&[&error], &self.topology).await {
@@ -158,11 +158,11 @@ async fn send_to_node(routes: &[&Numbered<Route<'_>>]) -> Vec<Numbered<Result<Va
     routes.iter().map(outcome).collect()
 }
 
-async fn send_blocking(route: &Route<'_>, wait: Duration) -> Result<(Value, Loan)> {
+async fn send_blocking(route: &Route<'_>, wait: Duration) -> Result<(Value, PooledSocket)> {
     let mut pipeline = Pipeline::new();
     route.write(&mut pipeline);
-    let (replies, loan) = route.node.send_blocking(&pipeline, wait).await?;
-    Ok((route.read(&mut replies.into_iter())?, loan))
+    let (replies, pooled) = route.node.send_blocking(&pipeline, wait).await?;
+    Ok((route.read(&mut replies.into_iter())?, pooled))
 }
 
 async fn follow_sentinels(topology: Weak<Topology>) {

@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use redis::{Cmd, FromRedisValue, Pipeline, PushInfo, Value};
 
-use super::config::{Config, Dialer};
-use super::link::Link;
+use super::config::{Config, Connector};
+use super::socket::Socket;
 use super::url::Address;
 use crate::task::detached;
 use crate::{Error, Result};
 
 /// Idle connections kept for blocking commands.
-const MAX_SPARES: usize = 16;
+const MAX_POOLED: usize = 16;
 
 /// One server. Commands sent to it are neither redirected nor retried.
 #[derive(Clone)]
@@ -20,25 +20,28 @@ pub struct Node(Arc<Inner>);
 
 struct Inner {
     address: Address,
-    dialer: Arc<Dialer>,
-    shared: Arc<tokio::sync::Mutex<Option<Link>>>,
-    spares: Mutex<Vec<Link>>,
+    connector: Arc<Connector>,
+    shared: Arc<tokio::sync::Mutex<Option<Socket>>>,
+    pool: Mutex<Vec<Socket>>,
 }
 
 impl Node {
-    pub(super) fn new(address: Address, dialer: Arc<Dialer>) -> Self {
+    pub(super) fn new(address: Address, connector: Arc<Connector>) -> Self {
         Self(Arc::new(Inner {
             address,
-            dialer,
+            connector,
             shared: Arc::default(),
-            spares: Mutex::default(),
+            pool: Mutex::default(),
         }))
     }
 
     /// Exactly the server that `config` names. It need not be up yet.
     pub(crate) fn standalone(config: &Config) -> Result<Self> {
         match (&config.seeds[..], &config.service) {
-            ([only], None) => Ok(Self::new(only.clone(), Arc::new(config.server_dialer()?))),
+            ([only], None) => Ok(Self::new(
+                only.clone(),
+                Arc::new(config.server_connector()?),
+            )),
             _ => Err(Error::Config(format!("{config} is not a single server"))),
         }
     }
@@ -49,26 +52,26 @@ impl Node {
 
     /// Runs a command on the connection that all callers share, so it must not block for long.
     pub async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {
-        let link = self.shared_link().await?;
-        let reply = link.send(command, self.0.dialer.timeout).await?;
+        let socket = self.shared_socket().await?;
+        let reply = socket.send(command, self.0.connector.timeout).await?;
         Ok(T::from_redis_value(reply)?)
     }
 
     pub(super) async fn send_all(&self, commands: &Pipeline) -> Result<Vec<Result<Value>>> {
-        let link = self.shared_link().await?;
-        link.send_all(commands, self.0.dialer.timeout).await
+        let socket = self.shared_socket().await?;
+        socket.send_all(commands, self.0.connector.timeout).await
     }
 
     pub(crate) fn timeout(&self) -> Duration {
-        self.0.dialer.timeout
+        self.0.connector.timeout
     }
 
     /// A new connection, whose push messages and end go to `on_push`.
-    pub(crate) async fn open_link(
+    pub(crate) async fn open_socket(
         &self,
         on_push: impl Fn(PushInfo) + Send + Sync + 'static,
-    ) -> Result<Link> {
-        Link::open(&self.0.dialer, self.address(), on_push).await
+    ) -> Result<Socket> {
+        Socket::open(&self.0.connector, self.address(), on_push).await
     }
 
     /// Runs commands that may block for `wait`, on a connection of their own. Dropping the future
@@ -77,51 +80,51 @@ impl Node {
         &self,
         commands: &Pipeline,
         wait: Duration,
-    ) -> Result<(Vec<Result<Value>>, Loan)> {
-        let link = match self.take_spare() {
-            Some(link) => link,
-            None => self.open_link(drop).await?,
+    ) -> Result<(Vec<Result<Value>>, PooledSocket)> {
+        let socket = match self.take_pooled() {
+            Some(socket) => socket,
+            None => self.open_socket(drop).await?,
         };
-        let replies = link
+        let replies = socket
             .send_all(commands, wait.saturating_add(self.timeout()))
             .await?;
         let node = self.clone();
-        Ok((replies, Loan { node, link }))
+        Ok((replies, PooledSocket { node, socket }))
     }
 
-    fn take_spare(&self) -> Option<Link> {
-        let mut spares = self.0.spares.lock().unwrap();
-        spares.retain(Link::is_open);
-        spares.pop()
+    fn take_pooled(&self) -> Option<Socket> {
+        let mut pool = self.0.pool.lock().unwrap();
+        pool.retain(Socket::is_open);
+        pool.pop()
     }
 
-    async fn shared_link(&self) -> Result<Link> {
-        let link = async {
+    async fn shared_socket(&self) -> Result<Socket> {
+        let socket = async {
             let mut shared = self.0.shared.clone().lock_owned().await;
-            if let Some(link) = shared.as_ref().filter(|link| link.is_open()) {
-                return Ok(link.clone());
+            if let Some(socket) = shared.as_ref().filter(|socket| socket.is_open()) {
+                return Ok(socket.clone());
             }
             // Callers with a short time limit would otherwise never see a slow handshake through.
             let node = self.clone();
-            detached(async move { Ok(shared.insert(node.open_link(drop).await?).clone()) }).await
+            detached(async move { Ok(shared.insert(node.open_socket(drop).await?).clone()) }).await
         };
         // One limit over the queue and the attempt, or callers' waits for a dead host would add up.
-        let link = tokio::time::timeout(self.timeout(), link).await;
-        link.unwrap_or_else(|_| Err(Error::unreachable(self, "timed out")))
+        let socket = tokio::time::timeout(self.timeout(), socket).await;
+        socket.unwrap_or_else(|_| Err(Error::unreachable(self, "timed out")))
     }
 }
 
 /// Keeps a connection from other waiters: the server won't park one that holds a live lease.
-pub(crate) struct Loan {
+pub(crate) struct PooledSocket {
     node: Node,
-    link: Link,
+    socket: Socket,
 }
 
-impl Drop for Loan {
+impl Drop for PooledSocket {
     fn drop(&mut self) {
-        let mut spares = self.node.0.spares.lock().unwrap();
-        if spares.len() < MAX_SPARES {
-            spares.push(self.link.clone());
+        let mut pool = self.node.0.pool.lock().unwrap();
+        if pool.len() < MAX_POOLED {
+            pool.push(self.socket.clone());
         }
     }
 }

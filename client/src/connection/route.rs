@@ -87,7 +87,7 @@ impl<'a> Route<'a> {
     }
 
     pub fn may_retry(&self, error: &Error) -> bool {
-        error.is_deferral() || (self.request.repeatable && error.is_transient())
+        error.is_safe_to_retry() || (self.request.repeatable && error.is_transient())
     }
 
     /// Follows a redirection, or else the map, which the caller has refreshed.
@@ -109,7 +109,7 @@ impl<'a> Route<'a> {
 
 /// Paces retries: two at once, which is what a redirection takes, then with growing pauses.
 pub(super) struct Retries {
-    patience: Duration,
+    retry_for: Duration,
     deadline: Option<Instant>,
     count: u32,
 }
@@ -117,9 +117,9 @@ pub(super) struct Retries {
 impl Retries {
     const AT_ONCE: u32 = 2;
 
-    pub fn new(patience: Duration) -> Self {
+    pub fn new(retry_for: Duration) -> Self {
         Self {
-            patience,
+            retry_for,
             deadline: None,
             count: 0,
         }
@@ -128,7 +128,7 @@ impl Retries {
     /// Prepares another attempt after these errors. False once patience has run out.
     pub async fn prepare(&mut self, errors: &[&Error], topology: &Topology) -> bool {
         let now = Instant::now();
-        let deadline = *self.deadline.get_or_insert(time::deadline(self.patience));
+        let deadline = *self.deadline.get_or_insert(time::deadline(self.retry_for));
         let redirected = |error: &&Error| matches!(error.code(), Some("ASK" | "MOVED"));
         self.count += 1;
         if self.count > Self::AT_ONCE || !errors.iter().all(redirected) {

@@ -7,24 +7,24 @@ use futures_util::{StreamExt, stream::FuturesUnordered};
 use redis::{Value, cmd, from_redis_value_ref as read};
 use tokio::time::{Duration, Instant};
 
-use super::config::{Config, Dialer};
+use super::config::{Config, Connector};
 use super::node::Node;
 use super::url::Address;
 use crate::{Error, Result, slot};
 
 /// How long one source may stay silent before the next is asked as well.
-const HEAD_START: Duration = Duration::from_millis(250);
+const HEDGE_DELAY: Duration = Duration::from_millis(250);
 
 /// Slot ranges in order, with their primaries. Outside a cluster, one range covers every slot.
 type Ranges = Vec<(u16, u16, Address)>;
 
 pub(super) struct Topology {
     source: Source,
-    dialer: Arc<Dialer>,
+    connector: Arc<Connector>,
     nodes: Mutex<HashMap<Address, Node>>,
     ranges: RwLock<Ranges>,
     /// When the last survey began, and how it ended. Held while one runs.
-    survey: tokio::sync::Mutex<Option<(Instant, Result<()>)>>,
+    last_refresh: tokio::sync::Mutex<Option<(Instant, Result<()>)>>,
 }
 
 enum Source {
@@ -43,8 +43,8 @@ impl Topology {
         let mut topology = Self::assume_single(config)?;
         topology.source = match &config.service {
             Some(service) => {
-                let dialer = Arc::new(config.sentinel_dialer()?);
-                let sentinel = |seed: &Address| Node::new(seed.clone(), dialer.clone());
+                let connector = Arc::new(config.sentinel_connector()?);
+                let sentinel = |seed: &Address| Node::new(seed.clone(), connector.clone());
                 Source::Sentinels {
                     sentinels: config.seeds.iter().map(sentinel).collect(),
                     service: service.clone(),
@@ -59,16 +59,19 @@ impl Topology {
     fn assume_single(config: &Config) -> Result<Self> {
         Ok(Self {
             source: Source::Single(config.seeds[0].clone()),
-            dialer: Arc::new(config.server_dialer()?),
+            connector: Arc::new(config.server_connector()?),
             nodes: Mutex::default(),
             ranges: RwLock::default(),
-            survey: Default::default(),
+            last_refresh: Default::default(),
         })
     }
 
     async fn identify(&self, config: &Config) -> Result<Source> {
-        let greetings = config.seeds.iter().map(|seed| self.greet(seed, "mode"));
-        let fault = match (first_answer(greetings).await?.as_str(), &config.seeds[..]) {
+        let hellos = config
+            .seeds
+            .iter()
+            .map(|seed| self.hello_field(seed, "mode"));
+        let fault = match (first_answer(hellos).await?.as_str(), &config.seeds[..]) {
             ("cluster", seeds) => {
                 return Ok(Source::Cluster {
                     seeds: seeds.into(),
@@ -82,7 +85,7 @@ impl Topology {
     }
 
     /// A field of `HELLO`, which every ACL user may run.
-    async fn greet(&self, address: &Address, field: &str) -> Result<String> {
+    async fn hello_field(&self, address: &Address, field: &str) -> Result<String> {
         let hello: HashMap<String, Value> = self.node(address).query(&cmd("HELLO")).await?;
         Ok(read(hello.get(field).unwrap_or(&Value::Nil))?)
     }
@@ -100,7 +103,7 @@ impl Topology {
         if let Some(node) = nodes.get(address) {
             return node.clone();
         }
-        let node = Node::new(address.clone(), self.dialer.clone());
+        let node = Node::new(address.clone(), self.connector.clone());
         nodes.insert(address.clone(), node.clone());
         node
     }
@@ -125,14 +128,14 @@ impl Topology {
     }
 
     /// Surveys the deployment, unless a survey has begun since the caller's doubt arose.
-    pub async fn refresh(&self, doubted_at: Instant) -> Result<()> {
-        let mut survey = self.survey.lock().await;
-        if let Some((_, outcome)) = survey.as_ref().filter(|(began, _)| *began > doubted_at) {
+    pub async fn refresh(&self, stale_at: Instant) -> Result<()> {
+        let mut last_refresh = self.last_refresh.lock().await;
+        if let Some((_, outcome)) = last_refresh.as_ref().filter(|(began, _)| *began > stale_at) {
             return outcome.clone();
         }
         let began = Instant::now();
-        let outcome = self.survey().await.map(|ranges| self.adopt(ranges));
-        *survey = Some((began, outcome.clone()));
+        let outcome = self.fetch_ranges().await.map(|ranges| self.adopt(ranges));
+        *last_refresh = Some((began, outcome.clone()));
         outcome
     }
 
@@ -145,7 +148,7 @@ impl Topology {
         *self.ranges.write().unwrap() = ranges;
     }
 
-    async fn survey(&self) -> Result<Ranges> {
+    async fn fetch_ranges(&self) -> Result<Ranges> {
         let primary = match &self.source {
             Source::Single(address) => address.clone(),
             Source::Sentinels { sentinels, service } => {
@@ -170,7 +173,7 @@ impl Topology {
             return Err(Error::Config(fault));
         };
         let primary = Address::Tcp(host, port);
-        match self.greet(&primary, "role").await?.as_str() {
+        match self.hello_field(&primary, "role").await?.as_str() {
             "master" | "primary" => Ok(primary),
             _ => Err(Error::unreachable(primary, "it is no longer the primary")),
         }
@@ -209,7 +212,7 @@ async fn first_answer<T>(
     let mut faults = Vec::new();
     loop {
         asked.extend(unasked.next());
-        match tokio::time::timeout(HEAD_START, asked.next()).await.ok() {
+        match tokio::time::timeout(HEDGE_DELAY, asked.next()).await.ok() {
             Some(Some(Ok(answer))) => return Ok(answer),
             Some(Some(Err(fault))) => faults.push(fault),
             Some(None) => break,

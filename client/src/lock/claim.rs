@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use tokio::time::{Duration, Instant};
 
 use super::{LockMode, LockOptions, Redlock};
-use crate::task::clean_up;
+use crate::task::spawn_cleanup;
 use crate::time::millis;
 use crate::{Connection, Error, Request, Result};
 
@@ -92,7 +92,7 @@ impl Drop for Claim {
             return;
         }
         let releasing = release(self.servers.clone(), self.request("LOCK.RELEASE"));
-        clean_up(async {
+        spawn_cleanup(async {
             if let Err(error) = releasing.await {
                 log::warn!("a lock is left to run out: {error}");
             }

@@ -25,7 +25,7 @@ impl LockGuard {
     pub(super) fn new(claim: Arc<Claim>, token: u64, valid_until: Instant) -> Self {
         let (validity, valid_until) = watch::channel(valid_until);
         let mut watchdog = JoinSet::new();
-        watchdog.spawn(keep(claim.clone(), validity));
+        watchdog.spawn(run_watchdog(claim.clone(), validity));
         Self {
             token,
             valid_until,
@@ -76,7 +76,7 @@ impl LockGuard {
     }
 }
 
-async fn keep(claim: Arc<Claim>, validity: watch::Sender<Instant>) {
+async fn run_watchdog(claim: Arc<Claim>, validity: watch::Sender<Instant>) {
     let due = |valid_until: Instant| {
         Instant::now() + left_until(valid_until).saturating_sub(claim.ttl * 2 / 3)
     };

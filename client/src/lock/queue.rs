@@ -100,7 +100,7 @@ impl Connection {
     }
 
     async fn wait_in_queue(&self, acquire: &Request, deadline: Instant) -> Result<Option<u64>> {
-        let mut _still_parked = None;
+        let mut _still_blocked = None;
         loop {
             let wait = left_until(deadline).clamp(Duration::from_millis(1), 2 * REPEAT);
             let request = acquire.clone().arg("WAIT").arg(millis(wait));
@@ -111,7 +111,7 @@ impl Connection {
             }
             match timeout(REPEAT, &mut call).await {
                 Ok(answer) => return answer,
-                Err(_) => _still_parked = Some(call),
+                Err(_) => _still_blocked = Some(call),
             }
         }
     }

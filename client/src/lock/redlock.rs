@@ -41,7 +41,7 @@ impl Redlock {
             nodes,
             node_timeout: Duration::from_millis(200),
         };
-        redlock.greet_majority().await?;
+        redlock.connect_majority().await?;
         Ok(redlock)
     }
 
@@ -135,15 +135,15 @@ impl Redlock {
         join_all(votes).await
     }
 
-    async fn greet_majority(&self) -> Result<()> {
+    async fn connect_majority(&self) -> Result<()> {
         let hello = redis::cmd("HELLO");
-        let mut greetings = FuturesUnordered::new();
+        let mut hellos = FuturesUnordered::new();
         for node in self.nodes.iter() {
-            greetings.push(node.query::<()>(&hello));
+            hellos.push(node.query::<()>(&hello));
         }
         let mut votes = Vec::new();
         while votes.iter().flatten().count() < self.majority()
-            && let Some(vote) = greetings.next().await
+            && let Some(vote) = hellos.next().await
         {
             votes.push(vote);
         }

@@ -5,7 +5,7 @@ use cacheguard_client::slot::{self, Shards};
 use cacheguard_client::{Cache, Guard, LockOptions, Request};
 use testkit::{Cluster, PATIENCE, cmd};
 
-use crate::first_level::{two_levels, warm};
+use crate::local_cache::{two_levels, warm};
 use crate::support::*;
 
 fn keys() -> impl Iterator<Item = String> {

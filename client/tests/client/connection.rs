@@ -117,7 +117,7 @@ fn only_a_repeatable_command_is_sent_again_after_a_lost_reply() {
 }
 
 #[test]
-fn a_command_outlasts_a_restart_but_not_its_patience() {
+fn a_command_outlasts_a_restart_but_not_its_retry_window() {
     let mut server = Server::builder().without_module().start();
     run(async {
         let mut hasty = patient(&server.url());

@@ -4,7 +4,7 @@ mod cluster;
 #[cfg(feature = "cli")]
 mod command;
 mod connection;
-mod first_level;
+mod local_cache;
 mod locks;
 mod reads;
 mod redlock;

@@ -10,7 +10,7 @@ use testkit::{Relay, Server, eventually};
 use crate::support::*;
 
 #[test]
-fn a_stampede_costs_one_load_and_one_parked_connection_a_process() {
+fn a_stampede_costs_one_load_and_one_blocked_connection_per_process() {
     let (server, database) = (Server::start(), Database::stalled_with("row"));
     run(async {
         let mut reads = Vec::new();
@@ -41,7 +41,7 @@ fn more_waiting_keys_than_connections_are_all_served() {
     run(async {
         let cache = cache(&server.url(), unhurried()).await;
         let reads = join_all(keys().map(async |key| database.start_read(&cache, &key).await)).await;
-        eventually("readers park", || {
+        eventually("readers block", || {
             client.info("clients").int("blocked_clients") >= 100
         });
         assert!(client.info("clients").int("connected_clients") < 200);
@@ -152,14 +152,14 @@ fn a_lease_is_handed_back_wherever_its_reader_is_cancelled() {
 
         let token = server
             .client()
-            .read("CACHE.LOCKGET parked LEASE 600000")
+            .read("CACHE.LOCKGET waiting LEASE 600000")
             .token();
-        let parked = hung.start_read(&cache, "parked").await;
+        let waiting = hung.start_read(&cache, "waiting").await;
         server.client().await_blocked(1);
-        parked.abort();
-        server.client().ok(format!("CACHE.ABORT parked {token}"));
+        waiting.abort();
+        server.client().ok(format!("CACHE.ABORT waiting {token}"));
 
-        for key in ["asking", "loading", "parked"] {
+        for key in ["asking", "loading", "waiting"] {
             assert_eq!(database.value(&cache, key).await, "row");
         }
     });

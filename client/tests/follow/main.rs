@@ -2,9 +2,9 @@
 #![cfg(feature = "cli")]
 
 mod changes;
-mod doubts;
 mod outages;
 mod refusals;
+mod resyncs;
 mod values;
 
 use std::fs;

@@ -11,12 +11,15 @@ use crate::{CONFIG, Follower, Rig, USERS, await_checkpoint};
 /// `KEEP` stops a recovery from disarming the guard, so that a lost `GUARD.ADD` blocks its row.
 const ARM: &str = "GUARD.ARM users MINITEMS 0 KEEP";
 const ROUNDS: u32 = 10;
-const IDS_A_ROUND: u32 = 5000;
+const IDS_PER_ROUND: u32 = 5000;
 
 /// Round 0 inserts. Each later one makes 10,000 changes: 5,000 inserts, and among the rows of the
 /// round before, which nothing touches again, 3,000 updates, 1,000 new ids and 1,000 deletes.
 fn changes(round: u32) -> Vec<String> {
-    let (new, old) = (round * IDS_A_ROUND, round.saturating_sub(1) * IDS_A_ROUND);
+    let (new, old) = (
+        round * IDS_PER_ROUND,
+        round.saturating_sub(1) * IDS_PER_ROUND,
+    );
     let hundred = |step: u32| {
         let (new, old) = (new + step * 100, old + step * 100);
         let change = match step % 5 {
@@ -36,7 +39,7 @@ fn changes(round: u32) -> Vec<String> {
             ),
         }
     };
-    (0..IDS_A_ROUND / 100).map(hundred).collect()
+    (0..IDS_PER_ROUND / 100).map(hundred).collect()
 }
 
 fn rows(database: &Mariadb) -> HashMap<String, String> {
@@ -65,7 +68,7 @@ fn a_hundred_thousand_changes_survive_the_death_of_each_party() {
     rig.database.sql(&changes(0).join(";"));
     for round in 1..=ROUNDS {
         rig.catch_up();
-        let ids = (round - 1) * IDS_A_ROUND..(round + 1) * IDS_A_ROUND;
+        let ids = (round - 1) * IDS_PER_ROUND..(round + 1) * IDS_PER_ROUND;
         warm(&rig.database, &mut rig.redis, ids);
         // A crash takes Redis back to here, with every entry that the round makes stale.
         rig.redis.ok("SAVE");
@@ -103,7 +106,7 @@ fn a_hundred_thousand_changes_survive_the_death_of_each_party() {
 fn assert_nothing_is_stale_or_blocked(rig: &mut Rig, round: u32) {
     let rows = rows(&rig.database);
     let first_round = if round == ROUNDS { 0 } else { round - 1 };
-    let ids = both_signs(first_round * IDS_A_ROUND..(round + 1) * IDS_A_ROUND);
+    let ids = both_signs(first_round * IDS_PER_ROUND..(round + 1) * IDS_PER_ROUND);
     let reads = ids
         .iter()
         .map(|id| format!("GUARD.GET users user:{id} {id}"));
@@ -122,7 +125,7 @@ fn assert_nothing_is_stale_or_blocked(rig: &mut Rig, round: u32) {
         *statuses.entry(read.status).or_default() += 1;
     }
     assert!(
-        statuses["hit"] > IDS_A_ROUND,
+        statuses["hit"] > IDS_PER_ROUND,
         "untouched entries are gone: {statuses:?}"
     );
 }

@@ -16,8 +16,8 @@ fn query(server: &Server, source: &str, query: &str) -> Outcome {
     start(server, source, query, "1m").finish()
 }
 
-/// The table has 50,000 numbers, a NULL and three awkward ids. An open transaction has inserted
-/// `late`, and `commit` ends it.
+/// The table has 50,000 numbers, a NULL and three ids that are not line-safe. An open
+/// transaction has inserted `late`, and `commit` ends it.
 fn assert_waits_and_loads(server: &Server, source: &str, commit: impl FnOnce()) {
     const IDS: &str = "SELECT id FROM users";
     let mut redis = server.client();

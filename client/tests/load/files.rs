@@ -68,7 +68,7 @@ fn a_table_is_read_however_it_was_saved() {
 }
 
 #[test]
-fn a_doubtful_file_is_refused_with_its_cause_and_changes_nothing() {
+fn an_ambiguous_file_is_refused_with_its_cause_and_changes_nothing() {
     let server = Server::start();
     load(&server.url(), &[EXACT], "old").assert(0, "armed");
     let lists: &[(&[u8], &str)] = &[

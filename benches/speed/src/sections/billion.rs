@@ -9,7 +9,7 @@ use super::{Section, filters, jobs, space};
 use crate::bench::Bench;
 use crate::row::Target::AtMost;
 use crate::row::{Row, Unit};
-use crate::work::Shape;
+use crate::work::Dataset;
 
 pub const SECTION: Section = Section {
     name: "billion",
@@ -52,7 +52,7 @@ fn run(bench: &mut Bench) {
     ));
 
     let client = &mut server.client();
-    jobs::lookup(&Shape::new(ITEMS).batch(1000), "GUARD.MEXISTS ours").run(client, PROBES);
+    jobs::lookup(&Dataset::new(ITEMS).batch(1000), "GUARD.MEXISTS ours").run(client, PROBES);
     let percent = space::error_percent(client, "GUARD.MEXISTS ours", ITEMS);
     bench.record(Row::new("error", "false positives", Unit::Percent, percent).target(AtMost(1.0)));
     let bits = space::bits_an_item(client, "ours", ITEMS);
@@ -68,7 +68,7 @@ fn run(bench: &mut Bench) {
 
 fn load(client: &mut Client) {
     let token = client.int(format!("GUARD.REBUILD ours CAPACITY {ITEMS} ERROR 0.01"));
-    filters::load(&Shape::new(0).batch(1000), token).run(client, ITEMS);
+    filters::load(&Dataset::new(0).batch(1000), token).run(client, ITEMS);
     client.ok(format!(
         "GUARD.ARM ours TOKEN {token} MINITEMS {}",
         ITEMS / 100 * 99

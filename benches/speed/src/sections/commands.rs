@@ -8,7 +8,7 @@ use crate::bench::{Bench, Case};
 use crate::work::Expect::{
     self, Count, Fields, Int, Membership, Mostly, Nil, Prefixed, Read, Text, Token, Value,
 };
-use crate::work::{Shape, Work};
+use crate::work::{Dataset, Work};
 
 pub const SECTION: Section = Section {
     name: "command",
@@ -260,8 +260,8 @@ const FIXTURES: [&str; 7] = [
 fn run(bench: &mut Bench) {
     let server = Server::start();
     let client = &mut server.client();
-    let shape = &jobs::warm_cache(client);
-    jobs::store_members(client, shape.stored);
+    let dataset = &jobs::warm_cache(client);
+    jobs::store_members(client, dataset.stored);
     for line in FIXTURES {
         client.ok(line);
     }
@@ -269,14 +269,14 @@ fn run(bench: &mut Bench) {
         "GUARD.ADD compact user:{new}",
         "GUARD.ADD cuckoo user:{new}",
     ] {
-        Work::new(&Shape::new(0).batch(100), &[(line, Count)]).run(client, shape.stored);
+        Work::new(&Dataset::new(0).batch(100), &[(line, Count)]).run(client, dataset.stored);
     }
     for (name, ours, peer) in [CACHE, GUARD, LOCK_AND_SEQ].concat() {
         bench.compare(
             client,
             Case::new(name),
-            Work::new(shape, ours),
-            Work::new(shape, peer),
+            Work::new(dataset, ours),
+            Work::new(dataset, peer),
         );
     }
 }

@@ -20,36 +20,36 @@ pub const SECTION: Section = Section {
 fn run(bench: &mut Bench) {
     let server = Server::start();
     let client = &mut server.client();
-    let shape = &jobs::warm_cache(client);
+    let dataset = &jobs::warm_cache(client);
     let lua = LuaLease::load(client);
     lua.store(client, KEYS);
 
     let case = Case::new("hit-lua").work("cache hit").target(Faster(4.0));
-    bench.compare(client, case, jobs::hit(shape), lua.hit(shape));
+    bench.compare(client, case, jobs::hit(dataset), lua.hit(dataset));
 
     let case = Case::new("hit-get").work("cache hit").target(Within(1.5));
-    bench.compare(client, case, jobs::hit(shape), jobs::get(shape));
+    bench.compare(client, case, jobs::hit(dataset), jobs::get(dataset));
 
     let case = Case::new("reload")
         .work("miss, fill, delete")
         .target(Faster(4.0));
-    bench.compare(client, case, jobs::reload(shape), lua.reload(shape));
+    bench.compare(client, case, jobs::reload(dataset), lua.reload(dataset));
 
-    let batch = &shape.batch(100);
+    let batch = &dataset.batch(100);
     let case = Case::new("hits")
         .work("100 hits a command")
         .target(Within(1.5));
     bench.compare(client, case, jobs::hits(batch), jobs::mget(batch));
 
-    let peer = jobs::lua_lock(client, shape);
+    let peer = jobs::lua_lock(client, dataset);
     let case = Case::new("lock")
         .work("lock and release")
         .target(Faster(2.0));
-    bench.compare(client, case, jobs::lock(shape), peer);
+    bench.compare(client, case, jobs::lock(dataset), peer);
 
-    let ours = jobs::next_serial(client, shape);
+    let ours = jobs::next_serial(client, dataset);
     let case = Case::new("serial")
         .work("next serial number")
         .target(Within(1.5));
-    bench.compare(client, case, ours, jobs::incr(shape));
+    bench.compare(client, case, ours, jobs::incr(dataset));
 }

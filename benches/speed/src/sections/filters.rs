@@ -6,7 +6,7 @@ use super::Section;
 use super::jobs::{ONE, lookup};
 use crate::bench::{Bench, Case};
 use crate::row::Target::Faster;
-use crate::work::{Expect, Shape, Work};
+use crate::work::{Dataset, Expect, Work};
 
 pub const SECTION: Section = Section {
     name: "filter",
@@ -56,13 +56,13 @@ impl Kind {
     /// Makes the filter `ours` by adding to it, as an application does.
     pub fn fill(&self, client: &mut Client, items: u64) {
         client.ok(sized(&format!("GUARD.CREATE ours {}", self.create), items));
-        Work::new(&Shape::new(0).batch(1000), &[GUARD_ADD]).run(client, items);
+        Work::new(&Dataset::new(0).batch(1000), &[GUARD_ADD]).run(client, items);
     }
 
     /// Makes the filter `peer`.
     pub fn fill_peer(&self, client: &mut Client, capacity: u64, items: u64) {
         client.ok(sized(self.peer_create, capacity));
-        Work::new(&Shape::new(0).batch(1000), &[self.peer_add]).run(client, items);
+        Work::new(&Dataset::new(0).batch(1000), &[self.peer_add]).run(client, items);
     }
 }
 
@@ -71,9 +71,9 @@ fn sized(line: &str, capacity: u64) -> String {
 }
 
 /// Loads new items into the rebuild of `ours` that has this token.
-pub fn load(shape: &Shape, token: i64) -> Work {
+pub fn load(dataset: &Dataset, token: i64) -> Work {
     let line = format!("GUARD.LOAD ours {token} user:{{lines}}");
-    Work::new(shape, &[(&line, Expect::Int(shape.batch as i64))])
+    Work::new(dataset, &[(&line, Expect::Int(dataset.batch as i64))])
 }
 
 fn run(bench: &mut Bench) {
@@ -136,10 +136,10 @@ fn lookups(bench: &mut Bench, name: &str, work: &str, kind: &Kind, size: Size, f
     let client = &mut server.client();
     kind.fill(client, size.items);
     kind.fill_peer(client, size.items, size.items);
-    let shape = &Shape::new(size.items).batch(BATCH);
+    let dataset = &Dataset::new(size.items).batch(BATCH);
     let (ours, peer) = (
-        lookup(shape, "GUARD.MEXISTS ours"),
-        lookup(shape, kind.peer_lookup),
+        lookup(dataset, "GUARD.MEXISTS ours"),
+        lookup(dataset, kind.peer_lookup),
     );
     bench.compare(client, size.case(name, work, faster), ours, peer);
 }
@@ -148,32 +148,32 @@ fn lookups(bench: &mut Bench, name: &str, work: &str, kind: &Kind, size: Size, f
 fn large_bloom(bench: &mut Bench, size: Size) {
     let server = bench.server_with_redisbloom();
     let client = &mut server.client();
-    let batch = Shape::new(0).batch(BATCH);
+    let batch = Dataset::new(0).batch(BATCH);
     let timed = Work::items_in_round(&batch) * (bench.rounds() as u64 + 1);
-    let shape = &batch.stored(size.items - 2 * timed);
+    let dataset = &batch.stored(size.items - 2 * timed);
 
     let token = client.int(sized(
         &format!("GUARD.REBUILD ours {}", BLOOM.create),
         size.items,
     ));
-    load(&batch.batch(1000), token).run(client, shape.stored);
-    BLOOM.fill_peer(client, size.items, shape.stored);
+    load(&batch.batch(1000), token).run(client, dataset.stored);
+    BLOOM.fill_peer(client, size.items, dataset.stored);
 
     let case = size.case("bloom-load", "Bloom bulk load", 8.0);
     bench.compare_always(
         client,
         case,
-        load(shape, token),
-        Work::new(shape, &[BF_MADD]),
+        load(dataset, token),
+        Work::new(dataset, &[BF_MADD]),
     );
     client.ok(format!("GUARD.ARM ours TOKEN {token}"));
 
-    let shape = &shape.stored(size.items - timed);
-    let [ours, peer] = [GUARD_ADD, BF_MADD].map(|add| Work::new(shape, &[add]));
+    let dataset = &dataset.stored(size.items - timed);
+    let [ours, peer] = [GUARD_ADD, BF_MADD].map(|add| Work::new(dataset, &[add]));
     bench.compare_always(client, size.case("bloom-add", "Bloom add", 3.0), ours, peer);
 
-    let shape = &shape.stored(size.items);
-    let [ours, peer] = ["GUARD.MEXISTS ours", BLOOM.peer_lookup].map(|line| lookup(shape, line));
+    let dataset = &dataset.stored(size.items);
+    let [ours, peer] = ["GUARD.MEXISTS ours", BLOOM.peer_lookup].map(|line| lookup(dataset, line));
     bench.compare(
         client,
         size.case("bloom-lookup", "Bloom lookup", 2.5),
@@ -181,8 +181,8 @@ fn large_bloom(bench: &mut Bench, size: Size) {
         peer,
     );
 
-    let shape = &shape.batch(1);
-    let [ours, peer] = ["GUARD.EXISTS ours", "BF.EXISTS peer"].map(|line| lookup(shape, line));
+    let dataset = &dataset.batch(1);
+    let [ours, peer] = ["GUARD.EXISTS ours", "BF.EXISTS peer"].map(|line| lookup(dataset, line));
     let case = size.case("bloom-single", "Bloom lookup, one a command", 1.1);
     bench.compare(client, case, ours, peer);
 }

@@ -43,16 +43,19 @@ struct Job {
 }
 
 fn everyday_jobs(client: &mut Client) -> [Job; 6] {
-    let shape = &jobs::warm_cache(client);
-    jobs::store_members(client, shape.stored);
-    let lookups = ["GUARD.EXISTS guard", "SISMEMBER exact"].map(|line| jobs::lookup(shape, line));
+    let dataset = &jobs::warm_cache(client);
+    jobs::store_members(client, dataset.stored);
+    let lookups = ["GUARD.EXISTS guard", "SISMEMBER exact"].map(|line| jobs::lookup(dataset, line));
     let adds = ["GUARD.ADD grows user:{new}", "SADD swells user:{new}"];
-    let adds = adds.map(|line| Work::new(shape, &[(line, Expect::Count)]));
-    let reloads = [jobs::reload(shape), LuaLease::load(client).reload(shape)];
-    let locks = [jobs::lock(shape), jobs::lua_lock(client, shape)];
-    let serials = [jobs::next_serial(client, shape), jobs::incr(shape)];
+    let adds = adds.map(|line| Work::new(dataset, &[(line, Expect::Count)]));
+    let reloads = [
+        jobs::reload(dataset),
+        LuaLease::load(client).reload(dataset),
+    ];
+    let locks = [jobs::lock(dataset), jobs::lua_lock(client, dataset)];
+    let serials = [jobs::next_serial(client, dataset), jobs::incr(dataset)];
     [
-        ("hit", "cache hit", [jobs::hit(shape), jobs::get(shape)]),
+        ("hit", "cache hit", [jobs::hit(dataset), jobs::get(dataset)]),
         ("reload", "miss, fill, delete", reloads),
         ("lookup", "filter lookup", lookups),
         ("add", "filter add", adds),

@@ -6,7 +6,7 @@ use super::Section;
 use super::jobs::{self, HIT, KEYS as USUAL_KEYS, OK, ONE};
 use crate::bench::{Bench, Case};
 use crate::row::thousands;
-use crate::work::{Expect, Shape, Work};
+use crate::work::{Dataset, Expect, Work};
 
 pub const VALUES: Section = Section {
     name: "value",
@@ -44,9 +44,9 @@ fn values(bench: &mut Bench) {
         }
         let server = Server::start();
         let client = &mut server.client();
-        let empty = Shape::new(0).value_bytes(bytes as usize);
-        let shape = &empty.stored((200_000_000 / bytes).min(50_000));
-        jobs::store(client, &empty, shape.stored);
+        let empty = Dataset::new(0).value_bytes(bytes as usize);
+        let dataset = &empty.stored((200_000_000 / bytes).min(50_000));
+        jobs::store(client, &empty, dataset.stored);
 
         let case = |job: &str, work: &str| {
             Case::new(&format!("{name}-{job}")).work(&format!("{work}, {} bytes", thousands(bytes)))
@@ -54,15 +54,15 @@ fn values(bench: &mut Bench) {
         bench.compare(
             client,
             case("hit", "cache hit"),
-            jobs::hit(shape),
-            jobs::get(shape),
+            jobs::hit(dataset),
+            jobs::get(dataset),
         );
         let reload = case("reload", "miss, fill, delete");
         bench.compare(
             client,
             reload,
-            jobs::reload(shape),
-            jobs::plain_reload(shape),
+            jobs::reload(dataset),
+            jobs::plain_reload(dataset),
         );
     }
 }
@@ -72,7 +72,7 @@ fn keys(bench: &mut Bench) {
     const PEER: &str = "tenant:eu-west-1:catalogue:product:plain:#";
     let server = Server::start();
     let client = &mut server.client();
-    let mut shape = Shape::new(0).value_bytes(37);
+    let mut dataset = Dataset::new(0).value_bytes(37);
     for (name, count) in [
         ("one", 1),
         ("1k", 1_000),
@@ -85,11 +85,17 @@ fn keys(bench: &mut Bench) {
         }
         for (command, key, reply) in [("CACHE.SET", OURS, ONE), ("SET", PEER, OK)] {
             let line = format!("{command} {key}{{new}} {{value}} EX 3600");
-            Work::new(&shape, &[(&line, reply)]).run(client, count - shape.stored);
+            Work::new(&dataset, &[(&line, reply)]).run(client, count - dataset.stored);
         }
-        shape = shape.stored(count);
-        let ours = Work::new(&shape, &[(&format!("CACHE.LOCKGET {OURS}{{stored}}"), HIT)]);
-        let peer = Work::new(&shape, &[(&format!("GET {PEER}{{stored}}"), Expect::Value)]);
+        dataset = dataset.stored(count);
+        let ours = Work::new(
+            &dataset,
+            &[(&format!("CACHE.LOCKGET {OURS}{{stored}}"), HIT)],
+        );
+        let peer = Work::new(
+            &dataset,
+            &[(&format!("GET {PEER}{{stored}}"), Expect::Value)],
+        );
         bench.compare(client, Case::new(name).work(&thousands(count)), ours, peer);
     }
 }
@@ -97,22 +103,22 @@ fn keys(bench: &mut Bench) {
 fn batches(bench: &mut Bench) {
     let server = Server::start();
     let client = &mut server.client();
-    let shape = jobs::warm_cache(client);
+    let dataset = jobs::warm_cache(client);
     jobs::store_members(client, USUAL_KEYS);
     let case = |job: &str, command: &str, size| {
         Case::new(&format!("{job}-{size}")).work(&format!("`{command}` of {}", thousands(size)))
     };
-    let shapes = [1, 10, 100, 1000].map(|size| shape.batch(size));
-    for shape in &shapes {
-        let case = case("hits", "CACHE.MLOCKGET", shape.batch);
-        bench.compare(client, case, jobs::hits(shape), jobs::mget(shape));
+    let datasets = [1, 10, 100, 1000].map(|size| dataset.batch(size));
+    for dataset in &datasets {
+        let case = case("hits", "CACHE.MLOCKGET", dataset.batch);
+        bench.compare(client, case, jobs::hits(dataset), jobs::mget(dataset));
     }
-    for shape in &shapes {
+    for dataset in &datasets {
         let [ours, peer] =
-            ["GUARD.MEXISTS guard", "SMISMEMBER exact"].map(|c| jobs::lookup(shape, c));
+            ["GUARD.MEXISTS guard", "SMISMEMBER exact"].map(|c| jobs::lookup(dataset, c));
         bench.compare(
             client,
-            case("lookup", "GUARD.MEXISTS", shape.batch),
+            case("lookup", "GUARD.MEXISTS", dataset.batch),
             ours,
             peer,
         );

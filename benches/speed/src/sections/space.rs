@@ -8,7 +8,7 @@ use super::jobs;
 use crate::bench::Bench;
 use crate::row::Target::{AtMost, Within};
 use crate::row::{Row, Unit};
-use crate::work::{Expect, Shape, Work};
+use crate::work::{Dataset, Expect, Work};
 
 pub const SECTION: Section = Section {
     name: "space",
@@ -68,15 +68,15 @@ pub fn bits_an_item(client: &mut Client, filter: &str, items: u64) -> f64 {
 pub fn error_percent(client: &mut Client, lookup: &str, items: u64) -> f64 {
     const ABSENT: Expect = Expect::Each(&Expect::Mostly(&Expect::Int(0), &Expect::Int(1)));
     let line = format!("{lookup} user:{{new}}");
-    let mut strangers = Work::new(&Shape::new(items).batch(1000), &[(&line, ABSENT)]);
+    let mut strangers = Work::new(&Dataset::new(items).batch(1000), &[(&line, ABSENT)]);
     strangers.run(client, STRANGERS);
     100.0 * strangers.false_positive_rate()
 }
 
-fn bytes_a_key(store: fn(&mut Client, &Shape, u64)) -> f64 {
+fn bytes_a_key(store: fn(&mut Client, &Dataset, u64)) -> f64 {
     let server = Server::start();
     let client = &mut server.client();
     let before = client.info("memory").float("used_memory");
-    store(client, &Shape::new(0), ITEMS);
+    store(client, &Dataset::new(0), ITEMS);
     (client.info("memory").float("used_memory") - before) / ITEMS as f64
 }

@@ -7,7 +7,7 @@ use super::jobs::{self, OK, ONE};
 use crate::bench::{Bench, percentile};
 use crate::row::Target::Within;
 use crate::row::{Row, Unit};
-use crate::work::{Expect, Shape, Work};
+use crate::work::{Dataset, Expect, Work};
 
 pub const SECTION: Section = Section {
     name: "tax",
@@ -54,13 +54,13 @@ fn measure_pair(bench: &Bench) -> [[f64; 3]; 2] {
     let mut clients = servers.each_ref().map(Server::client);
     use_every_family(&mut clients[0]);
     // A round visits each key once, so `DEL` finds every key and `SET` none.
-    let shape = &Shape::new(KEYS);
-    assert_eq!(Work::items_in_round(shape), KEYS);
-    bench.medians(|side| STEPS.map(|step| Work::new(shape, &[step]).cpu_ns(&mut clients[side])))
+    let dataset = &Dataset::new(KEYS);
+    assert_eq!(Work::items_in_round(dataset), KEYS);
+    bench.medians(|side| STEPS.map(|step| Work::new(dataset, &[step]).cpu_ns(&mut clients[side])))
 }
 
 fn use_every_family(client: &mut Client) {
-    jobs::store_entries(client, &Shape::new(0), 1);
+    jobs::store_entries(client, &Dataset::new(0), 1);
     client.ok("GUARD.ADD guard item");
     client.ok("LOCK.ACQUIRE lock owner 600000");
     client.ok("SEQ.CREATE serial");

@@ -92,7 +92,7 @@ fn wake_stream_readers(control: &mut Client, waiters: &mut [Client]) -> f64 {
     })
 }
 
-/// Sends `command` once all are parked, and gives the CPU time for each until all are served.
+/// Sends `command` once all are blocked, and gives the CPU time for each until all are served.
 fn wake(
     control: &mut Client,
     command: &str,

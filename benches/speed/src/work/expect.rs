@@ -32,7 +32,7 @@ pub enum Expect {
 impl Expect {
     /// How many false positives are in the reply, or `None` if it is wrong.
     pub fn check(&self, reply: &Reply, operation: &mut Operation) -> Option<u64> {
-        let batch = operation.shape.batch;
+        let batch = operation.dataset.batch;
         let right = match (self, reply) {
             (Self::Nil, _) => reply.is_nil(),
             (Self::Text(text), _) => reply == text,
@@ -45,7 +45,7 @@ impl Expect {
             (Self::Prefixed(start), Reply::Bulk(text)) => text.starts_with(start.as_bytes()),
             (Self::Fields, Reply::Array(fields)) => !fields.is_empty(),
             (Self::Fields, Reply::Map(fields)) => !fields.is_empty(),
-            (Self::Value, Reply::Bulk(value)) => *value == operation.shape.value,
+            (Self::Value, Reply::Bulk(value)) => *value == operation.dataset.value,
             (Self::Read(status), Reply::Array(read)) => return check_read(status, read, operation),
             (Self::Each(each), Reply::Array(items)) if items.len() as u64 == batch => {
                 return items.iter().map(|item| each.check(item, operation)).sum();
@@ -78,7 +78,7 @@ fn check_probes(answers: &[Reply], operation: &Operation) -> Option<u64> {
         (false, Reply::Int(1)) => Some(1),
         _ => None,
     };
-    let complete = answers.len() as u64 == operation.shape.batch;
+    let complete = answers.len() as u64 == operation.dataset.batch;
     let false_positives = operation.probes_stored().zip(answers).map(check).sum();
     if complete { false_positives } else { None }
 }

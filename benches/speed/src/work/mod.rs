@@ -9,7 +9,7 @@ use testkit::Client;
 
 pub use expect::Expect;
 use template::Template;
-pub use template::{Operation, Shape};
+pub use template::{Dataset, Operation};
 
 use crate::bench::server_cpu_ns;
 
@@ -34,14 +34,14 @@ struct Volume {
 }
 
 impl Volume {
-    fn operations(&self, shape: &Shape) -> u64 {
-        let items = self.items.min(self.bytes / shape.value.len() as u64);
-        (items / shape.batch).clamp(1, self.operations)
+    fn operations(&self, dataset: &Dataset) -> u64 {
+        let items = self.items.min(self.bytes / dataset.value.len() as u64);
+        (items / dataset.batch).clamp(1, self.operations)
     }
 }
 
 pub struct Work {
-    shape: Shape,
+    dataset: Dataset,
     steps: Vec<(Template, Expect)>,
     label: Option<String>,
     /// Operations so far. Each run goes on from here, to new keys and items.
@@ -51,10 +51,10 @@ pub struct Work {
 
 impl Work {
     /// Each step is a command (see [`Template`]) and what it must reply.
-    pub fn new(shape: &Shape, steps: &[(&str, Expect)]) -> Self {
+    pub fn new(dataset: &Dataset, steps: &[(&str, Expect)]) -> Self {
         let parse = |&(line, expect): &(&str, Expect)| (Template::parse(line), expect);
         Self {
-            shape: shape.clone(),
+            dataset: dataset.clone(),
             steps: steps.iter().map(parse).collect(),
             label: None,
             done: 0,
@@ -74,15 +74,15 @@ impl Work {
         self.label.clone().unwrap_or(commands)
     }
 
-    pub fn items_in_round(shape: &Shape) -> u64 {
-        ROUND.operations(shape) * shape.batch
+    pub fn items_in_round(dataset: &Dataset) -> u64 {
+        ROUND.operations(dataset) * dataset.batch
     }
 
     /// Works through `items` keys or items, pipelined.
     pub fn run(&mut self, client: &mut Client, items: u64) {
-        let end = self.done + items / self.shape.batch;
+        let end = self.done + items / self.dataset.batch;
         while self.done < end {
-            let operations = FLIGHT.operations(&self.shape).min(end - self.done);
+            let operations = FLIGHT.operations(&self.dataset).min(end - self.done);
             self.fly(client, operations);
         }
         let rate = self.false_positive_rate();
@@ -91,7 +91,7 @@ impl Work {
 
     /// Runs one round, and gives the server's CPU time for a key or an item.
     pub fn cpu_ns(&mut self, client: &mut Client) -> f64 {
-        let items = Self::items_in_round(&self.shape);
+        let items = Self::items_in_round(&self.dataset);
         server_cpu_ns(client, |client| self.run(client, items)) / items as f64
     }
 
@@ -103,13 +103,13 @@ impl Work {
     }
 
     pub fn false_positive_rate(&self) -> f64 {
-        self.false_positives as f64 / (self.done * self.shape.batch).max(1) as f64
+        self.false_positives as f64 / (self.done * self.dataset.batch).max(1) as f64
     }
 
     /// Takes the next operations through one step after another.
     fn fly(&mut self, client: &mut Client, count: u64) {
         let numbers = self.done..self.done + count;
-        let start = |number| Operation::new(&self.shape, number);
+        let start = |number| Operation::new(&self.dataset, number);
         let mut operations: Vec<_> = numbers.map(start).collect();
         let mut wire = Vec::new();
         for (template, expect) in &self.steps {

@@ -12,7 +12,7 @@ const STRIDE: u64 = 2_654_435_761;
 
 /// The data that a piece of work runs on.
 #[derive(Clone)]
-pub struct Shape {
+pub struct Dataset {
     /// Ids `0..stored` exist already.
     pub stored: u64,
     /// Ids in one command.
@@ -20,16 +20,16 @@ pub struct Shape {
     pub value: Vec<u8>,
 }
 
-impl Shape {
+impl Dataset {
     /// One id a command, and 100-byte values.
     pub fn new(stored: u64) -> Self {
         let (batch, value) = (1, Vec::new());
-        let shape = Self {
+        let dataset = Self {
             stored,
             batch,
             value,
         };
-        shape.value_bytes(100)
+        dataset.value_bytes(100)
     }
 
     pub fn stored(&self, stored: u64) -> Self {
@@ -57,16 +57,16 @@ impl Shape {
 
 /// One pass through a piece of work's steps.
 pub struct Operation<'a> {
-    pub shape: &'a Shape,
+    pub dataset: &'a Dataset,
     /// The last token that a step was granted.
     pub token: i64,
     number: u64,
 }
 
 impl<'a> Operation<'a> {
-    pub fn new(shape: &'a Shape, number: u64) -> Self {
+    pub fn new(dataset: &'a Dataset, number: u64) -> Self {
         Self {
-            shape,
+            dataset,
             token: 0,
             number,
         }
@@ -75,18 +75,18 @@ impl<'a> Operation<'a> {
     /// For each `{probe}`, whether it is stored.
     pub fn probes_stored(&self) -> impl Iterator<Item = bool> {
         self.turns()
-            .map(|turn| self.id(Ids::Probe, turn) < self.shape.stored)
+            .map(|turn| self.id(Ids::Probe, turn) < self.dataset.stored)
     }
 
     fn turns(&self) -> Range<u64> {
-        self.number * self.shape.batch..(self.number + 1) * self.shape.batch
+        self.number * self.dataset.batch..(self.number + 1) * self.dataset.batch
     }
 
     fn id(&self, ids: Ids, turn: u64) -> u64 {
         match ids {
-            Ids::New => self.shape.stored + turn,
+            Ids::New => self.dataset.stored + turn,
             Ids::Probe if is_heads(turn) => FIRST_STRANGER + turn,
-            Ids::Stored | Ids::Probe => turn * STRIDE % self.shape.stored,
+            Ids::Stored | Ids::Probe => turn * STRIDE % self.dataset.stored,
         }
     }
 }
@@ -152,14 +152,14 @@ impl Template {
     }
 
     pub fn encode(&self, operation: &Operation, wire: &mut Vec<u8>) {
-        let batch = operation.shape.batch as usize;
+        let batch = operation.dataset.batch as usize;
         let repeats = |(_, gap): &(_, Gap)| if let Gap::Ids(_) = gap { batch } else { 1 };
         header(wire, '*', self.words.iter().map(repeats).sum());
         for (prefix, gap) in &self.words {
             let prefix = prefix.as_bytes();
             match *gap {
                 Gap::None => bulk(wire, prefix, b""),
-                Gap::Value => bulk(wire, prefix, &operation.shape.value),
+                Gap::Value => bulk(wire, prefix, &operation.dataset.value),
                 Gap::Token => bulk(wire, prefix, operation.token.to_string().as_bytes()),
                 Gap::Lines => lines(wire, prefix, operation),
                 Gap::Ids(ids) => {
@@ -185,7 +185,7 @@ fn bulk(wire: &mut Vec<u8>, prefix: &[u8], rest: &[u8]) {
 
 fn lines(wire: &mut Vec<u8>, prefix: &[u8], operation: &Operation) {
     let line_bytes = prefix.len() + ID_DIGITS + 1;
-    header(wire, '$', line_bytes * operation.shape.batch as usize);
+    header(wire, '$', line_bytes * operation.dataset.batch as usize);
     for turn in operation.turns() {
         wire.extend_from_slice(prefix);
         wire.extend_from_slice(&digits(operation.id(Ids::New, turn)));

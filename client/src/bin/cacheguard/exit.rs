@@ -100,7 +100,7 @@ pub fn report(error: &anyhow::Error, json: bool) -> ExitCode {
 }
 
 /// A usage error quotes the word at fault, which may be a misplaced URL with its password.
-pub fn hide_logins(mut error: clap::Error) -> clap::Error {
+pub fn redact_credentials(mut error: clap::Error) -> clap::Error {
     use ContextKind::{InvalidArg, InvalidSubcommand, InvalidValue, Suggested};
     for kind in [InvalidArg, InvalidSubcommand, InvalidValue] {
         if let Some(ContextValue::String(word)) = error.get(kind)

@@ -47,7 +47,7 @@ async fn run(command: Command, options: &Options) -> anyhow::Result<ExitCode> {
 
 fn main() -> ExitCode {
     let matches = Options::accept_urls(Arguments::command()).try_get_matches();
-    let matches = matches.unwrap_or_else(|error| exit::hide_logins(error).exit());
+    let matches = matches.unwrap_or_else(|error| exit::redact_credentials(error).exit());
     let mut arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     arguments.options.collect_urls(&matches);
     let Arguments { command, options } = arguments;

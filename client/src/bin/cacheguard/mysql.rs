@@ -37,7 +37,7 @@ pub fn parse_url(url: &str) -> anyhow::Result<Opts> {
 pub async fn connect(opts: &Opts) -> anyhow::Result<Conn> {
     let attempt = tokio::time::timeout(CONNECT_TIMEOUT, Conn::new(opts.clone())).await;
     let outcome = match attempt {
-        Ok(outcome) => outcome.map_err(explain),
+        Ok(outcome) => outcome.map_err(classify_error),
         Err(_) => Err(Exit::Unavailable.because("timed out")),
     };
     let address = format!("{}:{}", opts.ip_or_hostname(), opts.tcp_port());
@@ -45,16 +45,16 @@ pub async fn connect(opts: &Opts) -> anyhow::Result<Conn> {
 }
 
 /// Gives an error its exit status. `Unavailable` marks those that time may heal.
-pub fn explain(error: Error) -> anyhow::Error {
+pub fn classify_error(error: Error) -> anyhow::Error {
     /// Access denied to a database, a login, a table, a column, or for want of a privilege.
     const DENIED: [u16; 6] = [1044, 1045, 1142, 1143, 1227, 1698];
     /// Too many connections, a shutdown, a lock wait, and a killed query or connection.
-    const PASSING: [u16; 8] = [1040, 1053, 1203, 1205, 1226, 1317, 1927, 4031];
+    const TRANSIENT: [u16; 8] = [1040, 1053, 1203, 1205, 1226, 1317, 1927, 4031];
     match error {
         Error::Server(error) => {
             let exit = match error.code {
                 code if DENIED.contains(&code) => Exit::Denied,
-                code if PASSING.contains(&code) || error.state == "08S01" => Exit::Unavailable,
+                code if TRANSIENT.contains(&code) || error.state == "08S01" => Exit::Unavailable,
                 _ => Exit::Failed,
             };
             exit.because(format!("the database says: {}", error.message))

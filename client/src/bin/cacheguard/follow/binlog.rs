@@ -10,7 +10,7 @@ use mysql_async::{BinlogStream, BinlogStreamRequest, Error, Opts};
 use serde::{Deserialize, Serialize};
 
 use crate::exit::Exit;
-use crate::mysql::{connect, explain};
+use crate::mysql::{classify_error, connect};
 
 /// Event types. Those from 160 on are MariaDB's.
 pub mod kind {
@@ -44,18 +44,18 @@ pub struct Position {
 
 /// Tells a file from one of the same name on another server, or after a `RESET MASTER`.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Origin {
+pub struct FileIdentity {
     pub server_id: u32,
     created: u32,
 }
 
 /// A place between two transactions.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Mark {
+pub struct ResumePoint {
     #[serde(flatten)]
     pub position: Position,
     #[serde(flatten)]
-    pub origin: Origin,
+    pub identity: FileIdentity,
 }
 
 /// The database no longer has the events that come next.
@@ -68,16 +68,23 @@ pub struct Binlog {
     /// Just past the last event.
     pub end: Position,
     /// Unknown until a file's first event.
-    origin: Option<Origin>,
-    expected_origin: Option<Origin>,
+    identity: Option<FileIdentity>,
+    expected_identity: Option<FileIdentity>,
     has_begun: bool,
-    pub mark: Option<Mark>,
+    pub resume_point: Option<ResumePoint>,
 }
 
 impl Binlog {
-    pub async fn open(source: &Opts, at: Position, origin: Option<Origin>) -> anyhow::Result<Self> {
+    pub async fn open(
+        source: &Opts,
+        at: Position,
+        identity: Option<FileIdentity>,
+    ) -> anyhow::Result<Self> {
         let mut connection = connect(source).await?;
-        connection.query_drop(SESSION).await.map_err(explain)?;
+        connection
+            .query_drop(SESSION)
+            .await
+            .map_err(classify_error)?;
         // The server drops a replica when another comes with its id.
         let request = BinlogStreamRequest::new(rand::random_range(1 << 31..u32::MAX))
             .with_filename(at.file.as_bytes())
@@ -86,15 +93,16 @@ impl Binlog {
             .get_binlog_stream(request)
             .await
             .map_err(|error| {
-                explain(error).context("reading the binlog takes the REPLICATION SLAVE privilege")
+                classify_error(error)
+                    .context("reading the binlog takes the REPLICATION SLAVE privilege")
             })?;
         Ok(Self {
             stream,
             end: at,
-            origin: None,
-            expected_origin: origin,
+            identity: None,
+            expected_identity: identity,
             has_begun: false,
-            mark: None,
+            resume_point: None,
         })
     }
 
@@ -104,7 +112,7 @@ impl Binlog {
             Some(Err(Error::Server(error))) if error.code == CANNOT_READ_BINLOG => {
                 return Err(Gap(format!("{}: {}", self.end, error.message)).into());
             }
-            Some(event) => event.map_err(explain)?,
+            Some(event) => event.map_err(classify_error)?,
             None => return Err(Exit::Unavailable.because("the database ended the binlog stream")),
         };
         self.advance(&event)?;
@@ -114,55 +122,55 @@ impl Binlog {
     fn advance(&mut self, event: &Event) -> anyhow::Result<()> {
         let header = event.header();
         match header.event_type_raw() {
-            kind::FORMAT => self.begin_file(Origin {
+            kind::FORMAT => self.begin_file(FileIdentity {
                 server_id: header.server_id(),
                 created: header.timestamp(),
             })?,
             // The first only repeats the request, before its checksum can be told from its name.
             kind::ROTATE if self.has_begun => {
                 let rotate: RotateEvent = event.read_event()?;
-                self.origin = None;
+                self.identity = None;
                 self.end = Position {
                     file: rotate.name().into(),
                     offset: rotate.position(),
                 };
             }
             kind::ROTATE => {}
-            kind::HEARTBEAT => self.set_mark(),
+            kind::HEARTBEAT => self.set_resume_point(),
             other => {
                 if kind::GTIDS.contains(&other) {
-                    self.set_mark();
+                    self.set_resume_point();
                 }
                 // Events that the server makes up, or unpacks, have no position.
                 self.end.offset = self.end.offset.max(header.log_pos().into());
                 if other == kind::COMMIT {
-                    self.set_mark();
+                    self.set_resume_point();
                 }
             }
         }
         Ok(())
     }
 
-    fn begin_file(&mut self, origin: Origin) -> Result<(), Gap> {
+    fn begin_file(&mut self, identity: FileIdentity) -> Result<(), Gap> {
         if self
-            .expected_origin
+            .expected_identity
             .take()
-            .is_some_and(|expected| expected != origin)
+            .is_some_and(|expected| expected != identity)
         {
             let end = &self.end;
             return Err(Gap(format!(
                 "{end}: the server has changed, or its binlog was reset"
             )));
         }
-        (self.origin, self.has_begun) = (Some(origin), true);
-        self.set_mark();
+        (self.identity, self.has_begun) = (Some(identity), true);
+        self.set_resume_point();
         Ok(())
     }
 
-    fn set_mark(&mut self) {
-        if let Some(origin) = self.origin {
+    fn set_resume_point(&mut self) {
+        if let Some(identity) = self.identity {
             let position = self.end.clone();
-            self.mark = Some(Mark { position, origin });
+            self.resume_point = Some(ResumePoint { position, identity });
         }
     }
 }

@@ -10,9 +10,9 @@ use super::Log;
 use super::changes::Changes;
 use crate::pipeline;
 
-const ITEMS_A_COMMAND: usize = 1000;
+const ITEMS_PER_COMMAND: usize = 1000;
 /// Twice the usual size, so that a full batch of rows with one key each takes one round trip.
-const REQUESTS_A_PIPELINE: usize = 2048;
+const REQUESTS_PER_PIPELINE: usize = 2048;
 /// A filter of the default size in each of 16,384 slots would take 200 MB.
 const NEW_SHARD_CAPACITY: u64 = 64;
 
@@ -21,7 +21,7 @@ pub struct Cache {
     pub settle: Duration,
     pub log: Log,
     known_shards: HashSet<Vec<u8>>,
-    refusals_logged: HashSet<String>,
+    errors_logged: HashSet<String>,
 }
 
 impl Cache {
@@ -31,7 +31,7 @@ impl Cache {
             settle,
             log,
             known_shards: HashSet::new(),
-            refusals_logged: HashSet::new(),
+            errors_logged: HashSet::new(),
         }
     }
 
@@ -44,15 +44,17 @@ impl Cache {
                 requests.push((filter, create.arg(NEW_SHARD_CAPACITY)));
             }
             let add = |items| (filter, Request::keyed("GUARD.ADD", filter).arg(items));
-            requests.extend(items.chunks(ITEMS_A_COMMAND).map(add));
+            requests.extend(items.chunks(ITEMS_PER_COMMAND).map(add));
         }
         requests.extend(changes.keys.iter().map(|key| (key, self.invalidation(key))));
         let (keys, requests): (Vec<_>, Vec<_>) = requests.into_iter().unzip();
         let connection = self.connection.clone();
-        let batches = pipeline::batches(&connection, &requests, REQUESTS_A_PIPELINE);
+        let batches = pipeline::batches(&connection, &requests, REQUESTS_PER_PIPELINE);
         let mut outcomes = batches.flat_map(stream::iter).zip(stream::iter(keys));
         while let Some((outcome, key)) = outcomes.next().await {
-            outcome.map(drop).or_else(|error| self.excuse(error, key))?;
+            outcome
+                .map(drop)
+                .or_else(|error| self.ignore_if_harmless(error, key))?;
         }
         Ok(())
     }
@@ -64,14 +66,14 @@ impl Cache {
 
     /// Lets pass the refusals that leave nothing wrong, so that one key can't hold up the others:
     /// a key of another type is no cache entry, and a guard that has no room disarms itself.
-    pub fn excuse(&mut self, error: Error, key: &[u8]) -> Result<(), Error> {
+    pub fn ignore_if_harmless(&mut self, error: Error, key: &[u8]) -> Result<(), Error> {
         let Some(code @ ("WRONGTYPE" | "OOM")) = error.code() else {
             return Err(error);
         };
-        if self.refusals_logged.insert(code.into()) {
+        if self.errors_logged.insert(code.into()) {
             let key = key.escape_ascii();
             self.log
-                .say(format!("skipping {key}, and any more like it: {error}"));
+                .write(format!("skipping {key}, and any more like it: {error}"));
         }
         Ok(())
     }

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use super::rows::{Image, Stored};
+use super::rows::{ColumnFormat, Image};
 use super::schema::{Guard, Table};
 use super::template::Unreadable;
 
 /// What a table's unseen changes may have made wrong.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Scope {
+pub enum ResyncScope {
     /// Rows changed or vanished.
     Keys,
     /// Rows may also have appeared.
@@ -16,7 +16,7 @@ pub enum Scope {
 }
 
 /// By the table's place in the configuration, with the reason.
-pub type Doubts = BTreeMap<usize, (Scope, String)>;
+pub type Resyncs = BTreeMap<usize, (ResyncScope, String)>;
 
 #[derive(Clone, Default)]
 pub struct Changes {
@@ -25,7 +25,7 @@ pub struct Changes {
     pub items: HashMap<Vec<u8>, Vec<Vec<u8>>>,
     /// The filters among those that are shards.
     pub shards: HashSet<Vec<u8>>,
-    pub doubts: Doubts,
+    pub resyncs: Resyncs,
     pub rows: u64,
 }
 
@@ -33,7 +33,7 @@ impl Changes {
     pub fn add_row(
         &mut self,
         table: &Table,
-        layout: &[Stored],
+        layout: &[ColumnFormat],
         [old, new]: [Option<&Image>; 2],
     ) -> Result<(), Unreadable> {
         self.rows += 1;
@@ -60,18 +60,18 @@ impl Changes {
         self.items.entry(filter).or_default().push(item);
     }
 
-    pub fn doubt(&mut self, table: usize, scope: Scope, reason: impl ToString) {
+    pub fn needs_resync(&mut self, table: usize, scope: ResyncScope, reason: impl ToString) {
         if self
-            .doubts
+            .resyncs
             .get(&table)
             .is_none_or(|(known, _)| *known < scope)
         {
-            self.doubts.insert(table, (scope, reason.to_string()));
+            self.resyncs.insert(table, (scope, reason.to_string()));
         }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.rows == 0 && self.doubts.is_empty()
+        self.rows == 0 && self.resyncs.is_empty()
     }
 
     pub fn merge(&mut self, other: Self) {
@@ -80,8 +80,8 @@ impl Changes {
         for (filter, items) in other.items {
             self.items.entry(filter).or_default().extend(items);
         }
-        for (table, (scope, reason)) in other.doubts {
-            self.doubt(table, scope, reason);
+        for (table, (scope, reason)) in other.resyncs {
+            self.needs_resync(table, scope, reason);
         }
         self.rows += other.rows;
     }
@@ -91,7 +91,7 @@ impl Changes {
 fn entry(
     guard: &Guard,
     row: &Image,
-    layout: &[Stored],
+    layout: &[ColumnFormat],
 ) -> Result<Option<[Vec<u8>; 2]>, Unreadable> {
     let filter = match &guard.shards {
         Some((shards, key)) => key.render(row, layout)?.map(|key| shards.for_key(&key)),

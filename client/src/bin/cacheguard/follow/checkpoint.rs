@@ -15,7 +15,7 @@ use futures_util::future::try_join_all;
 use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 
-use super::binlog::Mark;
+use super::binlog::ResumePoint;
 use super::cache::Cache;
 use super::schema::Rules;
 use crate::pipeline;
@@ -30,7 +30,7 @@ const STORE: &str = "\
 #[derive(Serialize, Deserialize)]
 pub struct Checkpoint {
     #[serde(flatten)]
-    pub mark: Mark,
+    pub resume_point: ResumePoint,
     pub rules: Rules,
 }
 
@@ -43,14 +43,17 @@ pub struct Checkpoints {
 }
 
 /// What Redis has at the start of a session.
-pub struct Found {
+pub struct StoredCheckpoints {
     /// The oldest that any primary has.
     pub checkpoint: Option<Checkpoint>,
     pub nodes_without: Vec<Node>,
 }
 
 impl Checkpoints {
-    pub async fn open(connection: &Connection, name: &str) -> anyhow::Result<(Self, Found)> {
+    pub async fn open(
+        connection: &Connection,
+        name: &str,
+    ) -> anyhow::Result<(Self, StoredCheckpoints)> {
         let mut nodes = connection.primaries().await?;
         let mut this = Self {
             connection: connection.clone(),
@@ -66,7 +69,7 @@ impl Checkpoints {
             .map(|&slot| this.address_of(slot))
             .collect();
         nodes.retain(|node| !holders.contains(&node.to_string()));
-        let found = Found {
+        let found = StoredCheckpoints {
             checkpoint: oldest(stored.into_values()),
             nodes_without: nodes,
         };
@@ -121,7 +124,7 @@ impl Checkpoints {
         for outcome in self.connection.pipeline(&requests).await {
             outcome
                 .map(drop)
-                .or_else(|error| cache.excuse(error, self.name.as_bytes()))?;
+                .or_else(|error| cache.ignore_if_harmless(error, self.name.as_bytes()))?;
         }
         self.slots = slots;
         Ok(())
@@ -155,10 +158,15 @@ impl Checkpoints {
 fn oldest(mut checkpoints: impl Iterator<Item = Checkpoint>) -> Option<Checkpoint> {
     let first = checkpoints.next()?;
     checkpoints.try_fold(first, |one, other| {
-        let same_server = one.mark.origin.server_id == other.mark.origin.server_id;
+        let same_server =
+            one.resume_point.identity.server_id == other.resume_point.identity.server_id;
         same_server.then(|| Checkpoint {
             rules: &one.rules & &other.rules,
-            mark: std::cmp::min_by_key(one.mark, other.mark, |mark| mark.position.clone()),
+            resume_point: std::cmp::min_by_key(
+                one.resume_point,
+                other.resume_point,
+                |resume_point| resume_point.position.clone(),
+            ),
         })
     })
 }

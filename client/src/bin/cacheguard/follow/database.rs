@@ -7,7 +7,7 @@ use mysql_async::{Conn, Error, Opts, Row};
 use super::binlog::Position;
 use super::sql::{TableName, same_name};
 use crate::exit::Exit;
-use crate::mysql::{connect, explain};
+use crate::mysql::{classify_error, connect};
 
 const SYNTAX_ERROR: u16 = 1064;
 const NO_SUCH_DATABASE_OR_TABLE: [u16; 2] = [1049, 1146];
@@ -39,7 +39,8 @@ impl Database {
         let mut connection = connect(source).await?;
         let names = "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('log_bin', 'binlog_format', \
             'binlog_row_image', 'read_only', 'log_slave_updates', 'log_replica_updates')";
-        let settings: Vec<(String, String)> = connection.query(names).await.map_err(explain)?;
+        let settings: Vec<(String, String)> =
+            connection.query(names).await.map_err(classify_error)?;
         let is = |name: &str, value: &str| settings.iter().any(|(n, v)| n == name && v == value);
         let relays = is("log_slave_updates", "ON") || is("log_replica_updates", "ON");
         let fault = if !is("log_bin", "ON") {
@@ -68,7 +69,9 @@ impl Database {
             }
             status => status,
         };
-        let status: Row = status.map_err(explain)?.context("the binlog is off")?;
+        let status: Row = status
+            .map_err(classify_error)?
+            .context("the binlog is off")?;
         let text = |at| {
             status
                 .get::<Option<String>, _>(at)
@@ -94,7 +97,7 @@ impl Database {
         let show = format!("SHOW CREATE TABLE {}", name.quoted());
         let shown: Option<Row> = match self.connection.query_first(show).await {
             Err(Error::Server(error)) if NO_SUCH_DATABASE_OR_TABLE.contains(&error.code) => None,
-            shown => shown.map_err(explain)?,
+            shown => shown.map_err(classify_error)?,
         };
         let Some(sql) = shown.and_then(|row| row.get::<Vec<u8>, _>(1)) else {
             return Ok(None);
@@ -115,7 +118,7 @@ impl Database {
         let columns = self
             .connection
             .exec_map(list, (&name.database, &name.table), column);
-        let columns = columns.await.map_err(explain)?;
+        let columns = columns.await.map_err(classify_error)?;
         let sql = String::from_utf8_lossy(&sql).into();
         Ok((!columns.is_empty()).then_some(Definition { sql, columns }))
     }

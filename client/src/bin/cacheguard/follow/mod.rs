@@ -62,7 +62,7 @@ pub async fn run(args: Args, options: &Options) -> anyhow::Result<ExitCode> {
     let mut follower = Follower::new(&config, options.config()?, args.from_now, log);
     if args.check {
         follower.check().await?;
-        log.say("the database and the configuration agree");
+        log.write("the database and the configuration agree");
         return Ok(ExitCode::SUCCESS);
     }
     tokio::select! {
@@ -82,7 +82,7 @@ async fn follow_through_outages(follower: &mut Follower<'_>, log: Log) -> anyhow
             Exit::Unavailable => {}
             _ if follower.sessions_begun == 0 => return error,
             Exit::Usage | Exit::Denied => {
-                follower.abandon().await;
+                follower.disarm_guards().await;
                 return error;
             }
             _ => {}
@@ -92,7 +92,7 @@ async fn follow_through_outages(follower: &mut Follower<'_>, log: Log) -> anyhow
             (pause, last_message) = (FIRST_PAUSE, String::new());
         }
         if message != last_message {
-            log.say(&message);
+            log.write(&message);
             last_message = message;
         }
         tokio::time::sleep(pause).await;
@@ -106,7 +106,7 @@ struct Log {
 }
 
 impl Log {
-    fn say(self, message: impl Display) {
+    fn write(self, message: impl Display) {
         let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
         let message = message.to_string();
         let line = match self.json {

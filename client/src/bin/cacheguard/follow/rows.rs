@@ -10,7 +10,7 @@ use super::sql::TableName;
 
 /// How a column is laid out in a row image.
 #[derive(Clone, Copy)]
-pub enum Stored {
+pub enum ColumnFormat {
     Integer(u8),
     Decimal {
         whole: u8,
@@ -29,7 +29,7 @@ pub struct TableMap {
     pub id: u64,
     pub name: TableName,
     /// `None` if a column has an unknown type.
-    pub layout: Option<Vec<Stored>>,
+    pub layout: Option<Vec<ColumnFormat>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -64,7 +64,9 @@ impl TableMap {
         let name = TableName::new(&name()?, &name()?);
         let types = cursor.packed().and_then(|count| cursor.take(count))?;
         let mut metadata = Cursor(cursor.packed().and_then(|size| cursor.take(size))?);
-        let layout = types.iter().map(|&code| Stored::parse(code, &mut metadata));
+        let layout = types
+            .iter()
+            .map(|&code| ColumnFormat::parse(code, &mut metadata));
         Some(Self {
             id: table_id(event)?,
             name,
@@ -77,7 +79,7 @@ pub fn table_id(event: &[u8]) -> Option<u64> {
     Cursor(event).number(6).map(|id| id as u64)
 }
 
-impl Stored {
+impl ColumnFormat {
     /// The codes are those of `enum_field_types`.
     fn parse(code: u8, metadata: &mut Cursor) -> Option<Self> {
         let mut next = || metadata.take(1).map(|byte| byte[0]);
@@ -163,7 +165,7 @@ impl RowsKind {
     pub fn for_each(
         self,
         event: &[u8],
-        layout: &[Stored],
+        layout: &[ColumnFormat],
         mut visit: impl FnMut(Option<&Image>, Option<&Image>),
     ) -> Option<()> {
         let mut cursor = Cursor(event.get(8..)?);
@@ -198,7 +200,7 @@ impl RowsKind {
                 if self.partial_json && cursor.packed()? & 1 != 0 {
                     let json = layout
                         .iter()
-                        .filter(|column| matches!(column, Stored::Json));
+                        .filter(|column| matches!(column, ColumnFormat::Json));
                     cursor.take(json.count().div_ceil(8))?;
                 }
                 new.read(&mut cursor, columns, layout)?;
@@ -225,7 +227,12 @@ impl<'a> Image<'a> {
         *self.0.get(index)?
     }
 
-    fn read(&mut self, cursor: &mut Cursor<'a>, columns: &[u8], layout: &[Stored]) -> Option<()> {
+    fn read(
+        &mut self,
+        cursor: &mut Cursor<'a>,
+        columns: &[u8],
+        layout: &[ColumnFormat],
+    ) -> Option<()> {
         let bit = |bits: &[u8], index: usize| bits[index / 8] >> (index % 8) & 1 == 1;
         let present = (0..layout.len()).filter(|&index| bit(columns, index));
         let nulls = cursor.take(present.clone().count().div_ceil(8))?;

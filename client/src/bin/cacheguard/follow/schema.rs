@@ -7,7 +7,7 @@ use cacheguard_client::slot::Shards;
 use siphasher::sip::SipHasher13;
 
 use super::binlog::Position;
-use super::changes::Scope;
+use super::changes::ResyncScope;
 use super::config::{self, Config};
 use super::database::{Column, Database, Definition};
 use super::sql::{ForeignKey, TableName, same_name};
@@ -48,7 +48,7 @@ pub struct Cascade {
     pub on_delete: bool,
     /// The parent's columns whose update cascades.
     pub on_update: Vec<usize>,
-    pub update_scope: Scope,
+    pub update_scope: ResyncScope,
 }
 
 impl Schema {
@@ -166,9 +166,9 @@ impl Table {
                 parent: key.parent,
                 on_delete: key.on_delete,
                 update_scope: if moves_items {
-                    Scope::KeysAndGuards
+                    ResyncScope::KeysAndGuards
                 } else {
-                    Scope::Keys
+                    ResyncScope::Keys
                 },
             });
         }
@@ -176,20 +176,20 @@ impl Table {
     }
 
     /// What may be wrong in Redis if it has been kept by the `known` rules alone.
-    pub fn beyond(&self, known: &Rules) -> Option<Scope> {
+    pub fn scope_of_new_rules(&self, known: &Rules) -> Option<ResyncScope> {
         let new = self.rules().filter(|(rule, _)| !known.contains(rule));
         new.map(|(_, scope)| scope).max()
     }
 
-    fn rules(&self) -> impl Iterator<Item = (u32, Scope)> {
+    fn rules(&self) -> impl Iterator<Item = (u32, ResyncScope)> {
         let keys = self
             .keys
             .iter()
-            .map(|key| (key.definition.clone(), Scope::Keys));
+            .map(|key| (key.definition.clone(), ResyncScope::Keys));
         let guards = self.guards.iter().map(|guard| {
             let definitions = guard.patterns().map(|pattern| pattern.definition.as_str());
             let text = definitions.fold(guard.filter.clone(), |text, next| text + "\n" + next);
-            (text, Scope::KeysAndGuards)
+            (text, ResyncScope::KeysAndGuards)
         });
         let hash = |text| SipHasher13::new().hash(format!("{}\n{text}", self.name).as_bytes());
         keys.chain(guards)

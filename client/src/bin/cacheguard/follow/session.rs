@@ -8,21 +8,21 @@ use cacheguard_client::{Connection, Node};
 use futures_util::FutureExt;
 use tokio::time::timeout;
 
-use super::binlog::{Binlog, Gap, Origin, Position};
+use super::binlog::{Binlog, FileIdentity, Gap, Position};
 use super::cache::Cache;
-use super::changes::{Doubts, Scope};
-use super::checkpoint::{Checkpoint, Checkpoints, Found};
+use super::changes::{ResyncScope, Resyncs};
+use super::checkpoint::{Checkpoint, Checkpoints, StoredCheckpoints};
 use super::config::Config;
 use super::schema::{Rules, Schema};
 use super::translate::Translator;
 use super::{Log, sweep};
 use crate::exit::Exit;
 
-const ROWS_A_BATCH: u64 = 2048;
-const EVENTS_A_BATCH: usize = 16_384;
+const ROWS_PER_BATCH: u64 = 2048;
+const EVENTS_PER_BATCH: usize = 16_384;
 const CHECKPOINT_EVERY: Duration = Duration::from_millis(200);
 /// An idle database sends heartbeats, so this much silence is a dead connection.
-const LONGEST_SILENCE: Duration = Duration::from_secs(30);
+const DATABASE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// What outlives a session.
 pub struct Follower<'a> {
@@ -46,7 +46,7 @@ struct Session<'a, 'b> {
     checkpoints: Checkpoints,
     translator: Translator,
     /// A sweep also answers the doubts of all events that were in the binlog when it began.
-    swept_to: HashMap<(usize, Scope), Position>,
+    swept_to: HashMap<(usize, ResyncScope), Position>,
     last_checkpoint: Option<Instant>,
 }
 
@@ -70,19 +70,19 @@ impl<'a> Follower<'a> {
     }
 
     pub async fn check(&mut self) -> anyhow::Result<()> {
-        let schema = self.survey().await?;
+        let schema = self.read_schema().await?;
         self.open(&schema.read_at, None).await.map(drop)
     }
 
-    async fn open(&self, at: &Position, origin: Option<Origin>) -> anyhow::Result<Binlog> {
-        unless_silent(Binlog::open(&self.config.source, at.clone(), origin)).await
+    async fn open(&self, at: &Position, identity: Option<FileIdentity>) -> anyhow::Result<Binlog> {
+        with_timeout(Binlog::open(&self.config.source, at.clone(), identity)).await
     }
 
-    async fn survey(&mut self) -> anyhow::Result<Schema> {
-        let schema = unless_silent(Schema::read(self.config, self.schema.as_ref())).await?;
+    async fn read_schema(&mut self) -> anyhow::Result<Schema> {
+        let schema = with_timeout(Schema::read(self.config, self.schema.as_ref())).await?;
         for table in schema.tables.iter().filter(|_| self.schema.is_none()) {
             for cascade in &table.cascades {
-                self.log.say(format!(
+                self.log.write(format!(
                     "changes cascade from {} to {}, unlogged: each will invalidate all its keys",
                     cascade.parent, table.name
                 ));
@@ -99,7 +99,7 @@ impl<'a> Follower<'a> {
         self.connection = Some(connection.clone());
         let (checkpoints, found) = Checkpoints::open(&connection, &self.config.name).await?;
         let session = Session {
-            schema: self.survey().await?,
+            schema: self.read_schema().await?,
             cache: Cache::new(connection, self.config.settle, self.log),
             checkpoints,
             translator: Translator::default(),
@@ -116,7 +116,7 @@ impl<'a> Follower<'a> {
     }
 
     /// With nobody adding new rows, the guards would block them.
-    pub async fn abandon(&self) {
+    pub async fn disarm_guards(&self) {
         let Some(connection) = &self.connection else {
             return;
         };
@@ -125,7 +125,7 @@ impl<'a> Follower<'a> {
             let tables = self.schema.iter().flat_map(|schema| &schema.tables);
             for guard in tables.flat_map(|table| &table.guards) {
                 sweep::disarm(connection, guard, &nodes).await?;
-                self.log.say(format!(
+                self.log.write(format!(
                     "disarmed the guard {} before stopping",
                     guard.filter
                 ));
@@ -134,25 +134,25 @@ impl<'a> Follower<'a> {
         };
         if let Err(error) = disarm.await {
             self.log
-                .say(format!("guards may block new rows from now on: {error}"));
+                .write(format!("guards may block new rows from now on: {error}"));
         }
     }
 }
 
-async fn unless_silent<T>(answer: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    let answer = timeout(LONGEST_SILENCE, answer).await;
+async fn with_timeout<T>(answer: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let answer = timeout(DATABASE_TIMEOUT, answer).await;
     answer.unwrap_or_else(|_| Err(Exit::Unavailable.because("the database has fallen silent")))
 }
 
 impl Session<'_, '_> {
-    async fn run(mut self, found: Found) -> anyhow::Result<Infallible> {
+    async fn run(mut self, found: StoredCheckpoints) -> anyhow::Result<Infallible> {
         let mut binlog = self.begin(found).await?;
         loop {
             self.read_batch(&mut binlog).await?;
             let changes = std::mem::take(&mut self.translator.changes);
             self.cache.apply(&changes).await?;
-            if std::mem::take(&mut self.translator.saw_ddl) || !changes.doubts.is_empty() {
-                self.resolve(changes.doubts).await?;
+            if std::mem::take(&mut self.translator.saw_ddl) || !changes.resyncs.is_empty() {
+                self.resync(changes.resyncs).await?;
             }
             if self
                 .last_checkpoint
@@ -164,45 +164,50 @@ impl Session<'_, '_> {
     }
 
     /// Opens the binlog, and sweeps whatever no checkpoint vouches for.
-    async fn begin(&mut self, found: Found) -> anyhow::Result<Binlog> {
+    async fn begin(&mut self, found: StoredCheckpoints) -> anyhow::Result<Binlog> {
         let gap = self.follower.gap.clone();
-        let Some(Checkpoint { mark, rules }) = found.checkpoint.filter(|_| gap.is_none()) else {
+        let Some(Checkpoint {
+            resume_point,
+            rules,
+        }) = found.checkpoint.filter(|_| gap.is_none())
+        else {
             let binlog = self.follower.open(&self.schema.read_at, None).await?;
             if gap.is_some() || !self.follower.from_now {
                 let reason = gap.as_deref().unwrap_or("Redis has no checkpoint");
-                self.sweep_everywhere(&self.doubts_beyond(&Rules::new(), reason))
+                self.sweep_everywhere(&self.resyncs_for_new_rules(&Rules::new(), reason))
                     .await?;
             }
             return Ok(binlog);
         };
         let binlog = self
             .follower
-            .open(&mark.position, Some(mark.origin))
+            .open(&resume_point.position, Some(resume_point.identity))
             .await?;
         if let Some(node) = found.nodes_without.first() {
-            let doubts = self.doubts_beyond(&Rules::new(), &format!("{node} has no checkpoint"));
-            self.sweep(&doubts, &found.nodes_without).await?;
+            let resyncs =
+                self.resyncs_for_new_rules(&Rules::new(), &format!("{node} has no checkpoint"));
+            self.sweep(&resyncs, &found.nodes_without).await?;
         }
         let reason = "its columns or its configuration changed after the checkpoint";
-        self.sweep_everywhere(&self.doubts_beyond(&rules, reason))
+        self.sweep_everywhere(&self.resyncs_for_new_rules(&rules, reason))
             .await?;
         Ok(binlog)
     }
 
     /// Waits for one event, and takes those that have arrived with it. Stops at the first doubt.
     async fn read_batch(&mut self, binlog: &mut Binlog) -> anyhow::Result<()> {
-        let mut event = unless_silent(binlog.next()).await?;
+        let mut event = with_timeout(binlog.next()).await?;
         for count in 1.. {
             let translator = &mut self.translator;
-            translator.read(&event, &binlog.mark, &self.schema);
+            translator.read(&event, &binlog.resume_point, &self.schema);
             translator.saw_ddl = translator.saw_ddl && binlog.end > self.schema.read_at;
-            translator.changes.doubts.retain(|&table, (scope, _)| {
+            translator.changes.resyncs.retain(|&table, (scope, _)| {
                 self.swept_to
                     .get(&(table, *scope))
                     .is_none_or(|to| binlog.end > *to)
             });
-            let is_full = translator.changes.rows >= ROWS_A_BATCH || count == EVENTS_A_BATCH;
-            if is_full || translator.saw_ddl || !translator.changes.doubts.is_empty() {
+            let is_full = translator.changes.rows >= ROWS_PER_BATCH || count == EVENTS_PER_BATCH;
+            if is_full || translator.saw_ddl || !translator.changes.resyncs.is_empty() {
                 break;
             }
             match binlog.next().now_or_never() {
@@ -213,37 +218,38 @@ impl Session<'_, '_> {
         Ok(())
     }
 
-    async fn resolve(&mut self, mut doubts: Doubts) -> anyhow::Result<()> {
+    async fn resync(&mut self, mut resyncs: Resyncs) -> anyhow::Result<()> {
         let rules = self.schema.rules();
-        let survey = self.follower.survey().await;
-        if survey
+        let schema = self.follower.read_schema().await;
+        if schema
             .as_ref()
             .is_err_and(|error| Exit::for_error(error) == Exit::Usage)
         {
             // The follower is about to stop, but the old keys can still be found.
-            self.sweep_everywhere(&doubts).await?;
+            self.sweep_everywhere(&resyncs).await?;
         }
-        self.schema = survey?;
-        for (table, doubt) in self.doubts_beyond(&rules, "the columns of its keys changed") {
-            if doubts.get(&table).is_none_or(|known| known.0 < doubt.0) {
-                doubts.insert(table, doubt);
+        self.schema = schema?;
+        for (table, resync) in self.resyncs_for_new_rules(&rules, "the columns of its keys changed")
+        {
+            if resyncs.get(&table).is_none_or(|known| known.0 < resync.0) {
+                resyncs.insert(table, resync);
             }
         }
-        self.sweep_everywhere(&doubts).await
+        self.sweep_everywhere(&resyncs).await
     }
 
-    fn doubts_beyond(&self, known: &Rules, reason: &str) -> Doubts {
+    fn resyncs_for_new_rules(&self, known: &Rules, reason: &str) -> Resyncs {
         let tables = self.schema.tables.iter().enumerate();
         tables
-            .filter_map(|(at, table)| Some((at, (table.beyond(known)?, reason.into()))))
+            .filter_map(|(at, table)| Some((at, (table.scope_of_new_rules(known)?, reason.into()))))
             .collect()
     }
 
-    async fn sweep_everywhere(&mut self, doubts: &Doubts) -> anyhow::Result<()> {
+    async fn sweep_everywhere(&mut self, resyncs: &Resyncs) -> anyhow::Result<()> {
         let nodes = self.cache.connection.primaries().await?;
-        self.sweep(doubts, &nodes).await?;
-        for (&table, &(scope, _)) in doubts {
-            for answered in [Scope::Keys, scope] {
+        self.sweep(resyncs, &nodes).await?;
+        for (&table, &(scope, _)) in resyncs {
+            for answered in [ResyncScope::Keys, scope] {
                 self.swept_to
                     .insert((table, answered), self.schema.read_at.clone());
             }
@@ -251,21 +257,21 @@ impl Session<'_, '_> {
         Ok(())
     }
 
-    async fn sweep(&mut self, doubts: &Doubts, nodes: &[Node]) -> anyhow::Result<()> {
+    async fn sweep(&mut self, resyncs: &Resyncs, nodes: &[Node]) -> anyhow::Result<()> {
         let log = self.follower.log;
         let mut keys = Vec::new();
-        for (&at, (scope, reason)) in doubts {
+        for (&at, (scope, reason)) in resyncs {
             let table = &self.schema.tables[at];
-            log.say(format!("sweeping {}: {reason}", table.name));
+            log.write(format!("sweeping {}: {reason}", table.name));
             keys.extend(&table.keys);
             for guard in table
                 .guards
                 .iter()
-                .filter(|_| *scope == Scope::KeysAndGuards)
+                .filter(|_| *scope == ResyncScope::KeysAndGuards)
             {
                 sweep::disarm(&self.cache.connection, guard, nodes).await?;
                 let filter = &guard.filter;
-                log.say(format!(
+                log.write(format!(
                     "the guard {filter} is disarmed until `cacheguard load` is run"
                 ));
             }
@@ -274,17 +280,21 @@ impl Session<'_, '_> {
             // A key that doesn't exist yet could still be filled with an old row.
             tokio::time::sleep(self.cache.settle).await;
             let count = sweep::invalidate(&mut self.cache, &keys, nodes).await?;
-            log.say(format!("swept {count} keys"));
+            log.write(format!("swept {count} keys"));
         }
         Ok(())
     }
 
     async fn checkpoint(&mut self, binlog: &Binlog) -> anyhow::Result<()> {
-        let Some(mark) = self.translator.held_back_to().or(binlog.mark.as_ref()) else {
+        let Some(resume_point) = self
+            .translator
+            .oldest_prepared_xa()
+            .or(binlog.resume_point.as_ref())
+        else {
             return Ok(());
         };
         let checkpoint = Checkpoint {
-            mark: mark.clone(),
+            resume_point: resume_point.clone(),
             rules: self.schema.rules(),
         };
         self.checkpoints.store(&checkpoint, &mut self.cache).await?;
@@ -292,7 +302,7 @@ impl Session<'_, '_> {
             let follower = &mut self.follower;
             follower
                 .log
-                .say(format!("following from {}", mark.position));
+                .write(format!("following from {}", resume_point.position));
             (follower.from_now, follower.gap) = (false, None);
             follower.sessions_begun += 1;
         }

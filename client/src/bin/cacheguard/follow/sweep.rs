@@ -11,7 +11,7 @@ use crate::guard_info::GuardInfo;
 use crate::pipeline;
 use crate::scan::Scan;
 
-const KEYS_A_SCAN: usize = 2000;
+const KEYS_PER_SCAN: usize = 2000;
 const ENTRY_TYPE: &str = "cg-cached";
 
 /// Disarms what these primaries hold of a guard.
@@ -53,15 +53,15 @@ pub async fn invalidate(
     nodes: &[Node],
 ) -> anyhow::Result<u64> {
     let Some(glob) = glob(keys) else { return Ok(0) };
-    let sieve = Sieve {
+    let matcher = KeyMatcher {
         surely: regex(keys, "(?-u:[^:])*")?,
         possibly: regex(keys, "(?s-u:.)*")?,
     };
     let mut count = 0;
     for node in nodes {
-        let mut scan = Scan::new(node, ("MATCH", &glob), KEYS_A_SCAN);
+        let mut scan = Scan::new(node, ("MATCH", &glob), KEYS_PER_SCAN);
         while let Some(found) = scan.next_page().await? {
-            count += sieve.invalidate(cache, found).await?;
+            count += matcher.invalidate(cache, found).await?;
         }
     }
     Ok(count)
@@ -69,12 +69,12 @@ pub async fn invalidate(
 
 /// `user:{name}` could stand for `user:7:session`, and invalidating a plain string deletes it.
 /// So a key that fits only with a colon in a column must also be an entry of the module's.
-struct Sieve {
+struct KeyMatcher {
     surely: Regex,
     possibly: Regex,
 }
 
-impl Sieve {
+impl KeyMatcher {
     async fn invalidate(&self, cache: &mut Cache, mut keys: Vec<Vec<u8>>) -> Result<u64, Error> {
         keys.retain(|key| self.possibly.is_match(key));
         let (mut keys, unsure): (Vec<_>, Vec<_>) =
@@ -97,7 +97,7 @@ impl Sieve {
             count += u64::from(outcome.is_ok());
             outcome
                 .map(drop)
-                .or_else(|error| cache.excuse(error, key))?;
+                .or_else(|error| cache.ignore_if_harmless(error, key))?;
         }
         Ok(count)
     }

@@ -3,7 +3,7 @@
 use anyhow::{Context, bail, ensure};
 
 use super::database::Column;
-use super::rows::{Image, Stored};
+use super::rows::{ColumnFormat, Image};
 use super::value::{Codec, Style};
 
 #[derive(serde::Deserialize)]
@@ -76,7 +76,11 @@ impl Template {
 
 impl Pattern {
     /// `None` if a column is NULL: such a row has no key.
-    pub fn render(&self, row: &Image, layout: &[Stored]) -> Result<Option<Vec<u8>>, Unreadable> {
+    pub fn render(
+        &self,
+        row: &Image,
+        layout: &[ColumnFormat],
+    ) -> Result<Option<Vec<u8>>, Unreadable> {
         let mut key = Vec::with_capacity(32);
         for part in &self.parts {
             match part {

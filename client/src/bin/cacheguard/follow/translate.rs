@@ -5,8 +5,8 @@ use std::collections::HashMap;
 
 use mysql_async::binlog::events::{Event, QueryEvent};
 
-use super::binlog::{Mark, kind};
-use super::changes::{Changes, Scope};
+use super::binlog::{ResumePoint, kind};
+use super::changes::{Changes, ResyncScope};
 use super::rows::{self, Action, RowsKind, TableMap};
 use super::schema::{Cascade, Schema, Table};
 use super::sql::{Ddl, Statement, same_name};
@@ -30,17 +30,17 @@ pub struct Translator {
 #[derive(Default)]
 struct Xa {
     id: String,
-    start: Option<Mark>,
+    start: Option<ResumePoint>,
     changes: Changes,
 }
 
 impl Translator {
     /// `mark` is the start of the event's transaction.
-    pub fn read(&mut self, event: &Event, mark: &Option<Mark>, schema: &Schema) {
+    pub fn read(&mut self, event: &Event, resume_point: &Option<ResumePoint>, schema: &Schema) {
         let (header, data) = (event.header(), event.data());
         let event_type = header.event_type_raw();
         let understood = match event_type {
-            kind::QUERY | kind::COMPRESSED_QUERY => self.read_query(event, mark, schema),
+            kind::QUERY | kind::COMPRESSED_QUERY => self.read_query(event, resume_point, schema),
             kind::TABLE_MAP => TableMap::parse(data).map(|map| _ = self.maps.insert(map.id, map)),
             kind::XA_PREPARE => data.first().map(|&one_phase| self.prepare(one_phase != 0)),
             kind::FORMAT | kind::ROTATE | kind::HEARTBEAT | kind::COMMIT => Some(()),
@@ -50,7 +50,7 @@ impl Translator {
                     .filter(|_| event_type == kind::MARIADB_GTID);
                 self.begin(
                     flags.is_some_and(|flags| flags & PREPARED_XA_FLAG != 0),
-                    mark,
+                    resume_point,
                 );
                 Some(())
             }
@@ -59,7 +59,7 @@ impl Translator {
             _ => RowsKind::of(event_type).and_then(|rows| self.read_rows(rows, data, schema)),
         };
         if understood.is_none() {
-            self.doubt_all(
+            self.all_need_resync(
                 schema,
                 &format!("an event of type {event_type} names no rows"),
             );
@@ -67,14 +67,14 @@ impl Translator {
     }
 
     /// The start of the oldest transaction that a new session would have to read again.
-    pub fn held_back_to(&self) -> Option<&Mark> {
+    pub fn oldest_prepared_xa(&self) -> Option<&ResumePoint> {
         self.prepared.first()?.start.as_ref()
     }
 
-    fn begin(&mut self, is_xa: bool, mark: &Option<Mark>) {
+    fn begin(&mut self, is_xa: bool, resume_point: &Option<ResumePoint>) {
         self.maps.clear();
         self.open_xa = is_xa.then(|| Xa {
-            start: mark.clone(),
+            start: resume_point.clone(),
             ..Xa::default()
         });
     }
@@ -87,7 +87,7 @@ impl Translator {
 
     fn read_rows(&mut self, rows: RowsKind, event: &[u8], schema: &Schema) -> Option<()> {
         let map = self.maps.get(&rows::table_id(event)?)?;
-        let rows = Rows { rows, event, map };
+        let rows = RowsEvent { rows, event, map };
         let kept = self.open_xa.iter_mut().map(|xa| &mut xa.changes);
         for changes in kept.chain([&mut self.changes]) {
             for (at, table) in schema.tables.iter().enumerate() {
@@ -97,7 +97,12 @@ impl Translator {
         Some(())
     }
 
-    fn read_query(&mut self, event: &Event, mark: &Option<Mark>, schema: &Schema) -> Option<()> {
+    fn read_query(
+        &mut self,
+        event: &Event,
+        resume_point: &Option<ResumePoint>,
+        schema: &Schema,
+    ) -> Option<()> {
         let query: QueryEvent = event.read_event().ok()?;
         let sql = match (event.header().event_type_raw(), query.query_raw()) {
             (kind::QUERY, b"BEGIN") => return Some(()),
@@ -106,24 +111,26 @@ impl Translator {
         };
         match Statement::read(&String::from_utf8_lossy(&sql), &query.schema()) {
             Statement::Harmless => {}
-            Statement::Xa(verb, id) => self.read_xa(&verb, id, mark),
+            Statement::Xa(verb, id) => self.read_xa(&verb, id, resume_point),
             Statement::Ddl(ddl) => self.read_ddl(&ddl, schema),
             Statement::DropDatabase(name) => {
                 let tables = schema.tables.iter().enumerate();
                 for (at, _) in tables.filter(|(_, table)| same_name(&table.name.database, &name)) {
                     self.changes
-                        .doubt(at, Scope::Keys, "its database was dropped");
+                        .needs_resync(at, ResyncScope::Keys, "its database was dropped");
                 }
             }
             // Through a view, a trigger or a function it may have reached any table.
-            Statement::Write => self.doubt_all(schema, "a session logged SQL in place of rows"),
+            Statement::Write => {
+                self.all_need_resync(schema, "a session logged SQL in place of rows")
+            }
         }
         Some(())
     }
 
-    fn read_xa(&mut self, verb: &str, id: String, mark: &Option<Mark>) {
+    fn read_xa(&mut self, verb: &str, id: String, resume_point: &Option<ResumePoint>) {
         match (verb, &mut self.open_xa) {
-            ("START", _) => self.begin(true, mark),
+            ("START", _) => self.begin(true, resume_point),
             ("END", Some(xa)) => xa.id = id,
             ("COMMIT" | "ROLLBACK", _) => {
                 for xa in self.prepared.extract_if(.., |xa| xa.id == id) {
@@ -141,36 +148,37 @@ impl Translator {
             if ddl.tables.contains(&table.name) {
                 let may_add = ddl.may_add(&table.guarded_columns);
                 let scope = if may_add {
-                    Scope::KeysAndGuards
+                    ResyncScope::KeysAndGuards
                 } else {
-                    Scope::Keys
+                    ResyncScope::Keys
                 };
                 self.changes
-                    .doubt(at, scope, format!("{} TABLE was run", ddl.verb()));
+                    .needs_resync(at, scope, format!("{} TABLE was run", ddl.verb()));
             }
         }
     }
 
-    fn doubt_all(&mut self, schema: &Schema, reason: &str) {
+    fn all_need_resync(&mut self, schema: &Schema, reason: &str) {
         let kept = self.open_xa.iter_mut().map(|xa| &mut xa.changes);
         for changes in kept.chain([&mut self.changes]) {
-            (0..schema.tables.len()).for_each(|at| changes.doubt(at, Scope::KeysAndGuards, reason));
+            (0..schema.tables.len())
+                .for_each(|at| changes.needs_resync(at, ResyncScope::KeysAndGuards, reason));
         }
     }
 }
 
-struct Rows<'a> {
+struct RowsEvent<'a> {
     rows: RowsKind,
     event: &'a [u8],
     map: &'a TableMap,
 }
 
-impl Rows<'_> {
+impl RowsEvent<'_> {
     fn affect(&self, at: usize, table: &Table, changes: &mut Changes) {
         let name = &self.map.name;
         if table.name == *name && self.add_to(changes, table).is_none() {
             let reason = "a row event lacks a column of its keys, or predates a change of schema";
-            changes.doubt(at, Scope::KeysAndGuards, reason);
+            changes.needs_resync(at, ResyncScope::KeysAndGuards, reason);
         }
         for cascade in table
             .cascades
@@ -178,7 +186,7 @@ impl Rows<'_> {
             .filter(|cascade| cascade.parent == *name)
         {
             if let Some(scope) = self.cascade(cascade) {
-                changes.doubt(
+                changes.needs_resync(
                     at,
                     scope,
                     format!("a change to {name} may have cascaded to it"),
@@ -196,9 +204,9 @@ impl Rows<'_> {
         readable.then_some(())
     }
 
-    fn cascade(&self, cascade: &Cascade) -> Option<Scope> {
+    fn cascade(&self, cascade: &Cascade) -> Option<ResyncScope> {
         match self.rows.action {
-            Action::Delete if cascade.on_delete => Some(Scope::Keys),
+            Action::Delete if cascade.on_delete => Some(ResyncScope::Keys),
             Action::Update if self.changes_any(&cascade.on_update) != Some(false) => {
                 Some(cascade.update_scope)
             }

@@ -8,7 +8,7 @@ use std::io::Write;
 use anyhow::{bail, ensure};
 
 use super::database::Column;
-use super::rows::{Stored, decimal_groups};
+use super::rows::{ColumnFormat, decimal_groups};
 use super::sql;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -109,18 +109,18 @@ impl Codec {
     }
 
     /// `None` if the binlog holds the column in another form than the schema says.
-    pub fn write(&self, raw: &[u8], stored: Stored, key: &mut Vec<u8>) -> Option<()> {
+    pub fn write(&self, raw: &[u8], stored: ColumnFormat, key: &mut Vec<u8>) -> Option<()> {
         match (self, stored) {
-            (Self::Integer { unsigned }, Stored::Integer(_)) => {
+            (Self::Integer { unsigned }, ColumnFormat::Integer(_)) => {
                 let negative = !unsigned && raw[raw.len() - 1] >= 0x80;
                 let mut wide = [if negative { 0xff } else { 0 }; 16];
                 wide[..raw.len()].copy_from_slice(raw);
                 write!(key, "{}", i128::from_le_bytes(wide)).ok()
             }
-            (Self::Decimal, Stored::Decimal { whole, fraction }) => {
+            (Self::Decimal, ColumnFormat::Decimal { whole, fraction }) => {
                 key.write_all(decimal(raw, whole, fraction).as_bytes()).ok()
             }
-            (Self::Date, Stored::Date) => {
+            (Self::Date, ColumnFormat::Date) => {
                 let date = u32::from_le_bytes([raw[0], raw[1], raw[2], 0]);
                 write!(
                     key,
@@ -131,12 +131,12 @@ impl Codec {
                 )
                 .ok()
             }
-            (Self::Enum(labels), Stored::Enum(_)) => {
+            (Self::Enum(labels), ColumnFormat::Enum(_)) => {
                 let number = u16::from_le_bytes([raw[0], *raw.get(1).unwrap_or(&0)]);
                 key.write_all(labels.get(usize::from(number))?.as_bytes())
                     .ok()
             }
-            (Self::Text { latin1, lower }, Stored::Bytes(_)) => {
+            (Self::Text { latin1, lower }, ColumnFormat::Bytes(_)) => {
                 // MySQL's latin1 is Windows-1252.
                 let text = match latin1 {
                     true => encoding_rs::WINDOWS_1252.decode_without_bom_handling(raw).0,
@@ -149,7 +149,7 @@ impl Codec {
                 };
                 key.write_all(text.as_bytes()).ok()
             }
-            (Self::Bytes { length, style }, Stored::Bytes(_)) => {
+            (Self::Bytes { length, style }, ColumnFormat::Bytes(_)) => {
                 let padding = std::iter::repeat_n(&0, length.saturating_sub(raw.len()));
                 write_bytes(raw.iter().chain(padding), *style, key).ok()
             }

@@ -5,7 +5,7 @@ const CHUNK_BYTES: usize = 256 << 10;
 /// Each early id touches a new page of a large filter, and costs the server fifty times as much.
 /// So those go in small chunks, until there have been about six for each page.
 const EARLY_CHUNK_BYTES: usize = 4 << 10;
-const CAPACITY_AN_EARLY_ID: u64 = 500;
+const CAPACITY_PER_EARLY_ID: u64 = 500;
 
 const BYTE_ORDER_MARKS: [&[u8]; 3] = [b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff"];
 
@@ -14,7 +14,7 @@ pub struct Chunk {
     /// One id a line, as `GUARD.LOAD` takes them.
     pub lines: Vec<u8>,
     /// Ids that `GUARD.LOAD` would split, trim, skip or refuse.
-    pub awkward: Vec<Vec<u8>>,
+    pub not_line_safe: Vec<Vec<u8>>,
     pub count: u64,
     bytes: usize,
     early_ids_left: u64,
@@ -23,7 +23,7 @@ pub struct Chunk {
 impl Chunk {
     pub fn first(capacity: u64) -> Self {
         Self {
-            early_ids_left: capacity / CAPACITY_AN_EARLY_ID,
+            early_ids_left: capacity / CAPACITY_PER_EARLY_ID,
             ..Self::default()
         }
     }
@@ -33,7 +33,7 @@ impl Chunk {
             || BYTE_ORDER_MARKS.iter().any(|mark| id.starts_with(mark))
             || memchr::memchr2(b'\n', b'\r', id).is_some()
         {
-            self.awkward.push(id.into());
+            self.not_line_safe.push(id.into());
         } else {
             self.lines.extend_from_slice(id);
             self.lines.push(b'\n');

@@ -11,10 +11,10 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use memchr::memchr_iter;
 use tokio::sync::mpsc::Sender;
 
-use super::Tally;
+use super::Counts;
 use super::chunk::Chunk;
 use super::header::{self, Header};
-use super::id::{self, Rounding};
+use super::id::{self, RoundingDetector};
 use super::records::{NO_DELIMITER, Records};
 use crate::exit::Exit;
 
@@ -70,12 +70,12 @@ impl File {
         })
     }
 
-    pub fn read(self, first: Chunk, chunks: &Sender<Chunk>) -> anyhow::Result<Tally> {
+    pub fn read(self, first: Chunk, chunks: &Sender<Chunk>) -> anyhow::Result<Counts> {
         let outcome = self.read_ids(first, chunks);
         outcome.map_err(|error| Exit::BadInput.because(format!("{}: {error:#}", self.name)))
     }
 
-    fn read_ids(&self, first: Chunk, chunks: &Sender<Chunk>) -> anyhow::Result<Tally> {
+    fn read_ids(&self, first: Chunk, chunks: &Sender<Chunk>) -> anyhow::Result<Counts> {
         let mut text = DecodeReaderBytesBuilder::new()
             .encoding(self.format.encoding)
             .bom_override(true)
@@ -91,11 +91,11 @@ impl File {
         }
         let text = BufReader::with_capacity(BUFFER_BYTES, head.chain(text));
         let delimiter = header.map_or(NO_DELIMITER, |header| header.delimiter);
-        let reader = Reader {
+        let reader = IdReader {
             header,
             verbatim: self.verbatim,
             chunk: first,
-            ..Reader::default()
+            ..IdReader::default()
         };
         let quoting = header.is_some() || !self.verbatim;
         reader.read(Records::new(text, delimiter, quoting), chunks)
@@ -124,20 +124,20 @@ fn estimate_lines(file: &std::fs::File) -> std::io::Result<Option<u64>> {
 }
 
 #[derive(Default)]
-struct Reader {
+struct IdReader {
     header: Option<Header>,
     verbatim: bool,
-    rounding: Rounding,
+    rounding: RoundingDetector,
     chunk: Chunk,
-    tally: Tally,
+    counts: Counts,
 }
 
-impl Reader {
+impl IdReader {
     fn read(
         mut self,
         mut records: Records<impl BufRead>,
         chunks: &Sender<Chunk>,
-    ) -> anyhow::Result<Tally> {
+    ) -> anyhow::Result<Counts> {
         let send = |chunk| chunks.blocking_send(chunk).map_err(|_| anyhow!("stopped"));
         while self
             .read_some(&mut records)
@@ -147,7 +147,7 @@ impl Reader {
         }
         self.rounding.check()?;
         send(self.chunk)?;
-        Ok(self.tally)
+        Ok(self.counts)
     }
 
     /// False at the end.
@@ -169,16 +169,16 @@ impl Reader {
     /// Takes the leading lines that need no cleaning in one piece, and gives their size and number.
     fn take_plain_lines(&mut self, text: &[u8]) -> (usize, u64) {
         let (mut size, mut count) = (0, 0);
-        for end in memchr_iter(b'\n', id::plain_start(text)) {
+        for end in memchr_iter(b'\n', id::plain_prefix(text)) {
             if end == size {
                 break;
             } else if !self.verbatim {
-                self.rounding.see(&text[size..end]);
+                self.rounding.observe(&text[size..end]);
             }
             (size, count) = (end + 1, count + 1);
         }
         self.chunk.push_lines(&text[..size], count);
-        self.tally.ids += count;
+        self.counts.ids += count;
         (size, count)
     }
 
@@ -199,7 +199,7 @@ impl Reader {
         }
         let whole_line = header.width == 1 && !records.is_quoted(0);
         if !self.take(records.cell(header.index), whole_line)? {
-            self.tally.rows_without_id += u64::from(!records.cells().all(is_blank));
+            self.counts.rows_without_id += u64::from(!records.cells().all(is_blank));
         }
         Ok(true)
     }
@@ -214,13 +214,13 @@ impl Reader {
         if id.is_empty() {
             return Ok(false);
         } else if !self.verbatim {
-            self.rounding.see(id);
+            self.rounding.observe(id);
         }
         self.chunk.push(id);
         if !is_exact {
-            id::other_readings(cell, id).for_each(|spare| self.chunk.push(&spare));
+            id::alternate_forms(cell, id).for_each(|form| self.chunk.push(&form));
         }
-        self.tally.ids += 1;
+        self.counts.ids += 1;
         Ok(true)
     }
 }

@@ -14,7 +14,7 @@ const IF_INTENDED: &str = "or pass --verbatim if the ids really look like that";
 /// A spreadsheet keeps this many digits of a number, and writes zeros for the rest.
 const SPREADSHEET_DIGITS: usize = 15;
 
-static MANGLED: LazyLock<Regex> = LazyLock::new(|| {
+static REFORMATTED: LazyLock<Regex> = LazyLock::new(|| {
     let forms = [
         r"-?[0-9]+([.,][0-9]+[eE]\+?|[eE]\+)[0-9]+",
         r"-?[0-9]{1,3}([,.' \u{2019}\u{a0}\u{202f}][0-9]{2,3})*[,.' \u{2019}\u{a0}\u{202f}][0-9]{3}([.,]0+)?",
@@ -46,7 +46,7 @@ pub fn is_plain(cell: &[u8]) -> bool {
 }
 
 /// A start of `text` that holds only plain ids and LFs. Whole blocks let the check be vectorised.
-pub fn plain_start(text: &[u8]) -> &[u8] {
+pub fn plain_prefix(text: &[u8]) -> &[u8] {
     const BLOCK: usize = 32;
     let is_plain_block = |block: &&[u8; BLOCK]| {
         block
@@ -74,7 +74,7 @@ pub fn clean(cell: &[u8], whole_line: bool) -> anyhow::Result<&[u8]> {
     let id = text.trim_end_matches(|c| is_padding(c) || is_empty_cell(c));
     let id = id.trim_start_matches(is_padding);
     let shown = || show(id.as_bytes());
-    if MANGLED.is_match(id) && id.parse::<std::net::Ipv4Addr>().is_err() {
+    if REFORMATTED.is_match(id) && id.parse::<std::net::Ipv4Addr>().is_err() {
         bail!(
             "{} looks like an id that a spreadsheet has reformatted; \
              export the column as text, {IF_INTENDED}",
@@ -93,7 +93,7 @@ pub fn clean(cell: &[u8], whole_line: bool) -> anyhow::Result<&[u8]> {
 
 /// Padding may be part of a text, and an editor may have split its accents off. Loading each
 /// reading is no guess, since a spare item blocks nothing.
-pub fn other_readings(cell: &[u8], id: &[u8]) -> impl Iterator<Item = Vec<u8>> {
+pub fn alternate_forms(cell: &[u8], id: &[u8]) -> impl Iterator<Item = Vec<u8>> {
     let padded = (id.len() < cell.len() && !is_number(id)).then(|| cell.into());
     let decomposed = str::from_utf8(id)
         .ok()
@@ -115,17 +115,17 @@ fn is_number(id: &[u8]) -> bool {
 
 /// Notices a file whose long numbers all end in zeros where a spreadsheet would have put them.
 #[derive(Default)]
-pub struct Rounding {
+pub struct RoundingDetector {
     example: Vec<u8>,
     zeros: usize,
     disproved: bool,
 }
 
-impl Rounding {
+impl RoundingDetector {
     /// Real ids end in this many zeros in all once in a million files.
     const TOO_MANY_ZEROS: usize = 6;
 
-    pub fn see(&mut self, id: &[u8]) {
+    pub fn observe(&mut self, id: &[u8]) {
         if self.disproved || id.len() <= SPREADSHEET_DIGITS || id[0] == b'0' || !is_number(id) {
             return;
         }

@@ -23,7 +23,7 @@ use crate::options::{Options, duration};
 use chunk::Chunk;
 use file::File;
 use query::Query;
-use rebuild::{Rebuild, Shape};
+use rebuild::{GuardOptions, Rebuild};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -62,7 +62,7 @@ pub struct Args {
     #[arg(long, value_name = "N")]
     min_items: Option<u64>,
     #[command(flatten)]
-    shape: Shape,
+    guard_options: GuardOptions,
 }
 
 enum Source {
@@ -72,7 +72,7 @@ enum Source {
 
 /// What a source has read.
 #[derive(Default, serde::Serialize)]
-struct Tally {
+struct Counts {
     ids: u64,
     /// Rows whose id is NULL or an empty cell.
     rows_without_id: u64,
@@ -82,7 +82,7 @@ struct Tally {
 struct Report<'a> {
     filter: &'a str,
     #[serde(flatten)]
-    tally: Tally,
+    counts: Counts,
     shards: usize,
     seconds: f64,
 }
@@ -90,7 +90,8 @@ struct Report<'a> {
 pub async fn run(args: Args, options: &Options) -> anyhow::Result<ExitCode> {
     let started = Instant::now();
     let source = Source::open(&args).await?;
-    let mut rebuild = Rebuild::plan(options.connect().await?, &args.filter, &args.shape).await?;
+    let mut rebuild =
+        Rebuild::plan(options.connect().await?, &args.filter, &args.guard_options).await?;
     let filled = tokio::select! {
         biased;
         Ok(()) = crate::stop::requested() => Err(Exit::Interrupted.because("interrupted")),
@@ -99,11 +100,11 @@ pub async fn run(args: Args, options: &Options) -> anyhow::Result<ExitCode> {
     if filled.is_err() {
         rebuild.cancel().await;
     }
-    let tally = filled.with_context(|| format!("the guard {:?} is unchanged", args.filter))?;
+    let counts = filled.with_context(|| format!("the guard {:?} is unchanged", args.filter))?;
     rebuild.arm().await?;
     let report = Report {
         filter: &args.filter,
-        tally,
+        counts,
         shards: rebuild.shard_count(),
         seconds: started.elapsed().as_secs_f64(),
     };
@@ -111,7 +112,7 @@ pub async fn run(args: Args, options: &Options) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-async fn fill(rebuild: &mut Rebuild<'_>, source: Source, args: &Args) -> anyhow::Result<Tally> {
+async fn fill(rebuild: &mut Rebuild<'_>, source: Source, args: &Args) -> anyhow::Result<Counts> {
     let (expected, piped) = match &source {
         Source::File(file) => (file.line_count, file.line_count.is_none()),
         Source::Query(_) => (None, false),
@@ -120,15 +121,16 @@ async fn fill(rebuild: &mut Rebuild<'_>, source: Source, args: &Args) -> anyhow:
     let progress = progress_bar(expected);
     let (chunks, queue) = mpsc::channel(QUEUED_CHUNKS);
     let first = Chunk::first(rebuild.capacity(expected));
-    let (tally, ()) = tokio::try_join!(source.read(first, chunks), rebuild.load(queue, &progress))?;
+    let (counts, ()) =
+        tokio::try_join!(source.read(first, chunks), rebuild.load(queue, &progress))?;
     // Ctrl-C also ends the program that feeds a pipe: let the signal be seen before the end is.
     tokio::time::sleep(Duration::from_millis(1)).await;
     require_enough(
-        tally.ids,
+        counts.ids,
         args.min_items,
         piped.then(|| rebuild.old_items()),
     )?;
-    Ok(tally)
+    Ok(counts)
 }
 
 /// When the program that feeds a pipe dies, its reader sees an ordinary end.
@@ -170,7 +172,7 @@ impl Source {
         File::open(&args.file, args.format.clone(), args.verbatim).map(Self::File)
     }
 
-    async fn read(self, first: Chunk, chunks: mpsc::Sender<Chunk>) -> anyhow::Result<Tally> {
+    async fn read(self, first: Chunk, chunks: mpsc::Sender<Chunk>) -> anyhow::Result<Counts> {
         match self {
             Self::File(file) => {
                 tokio::task::spawn_blocking(move || file.read(first, &chunks)).await?
@@ -182,11 +184,11 @@ impl Source {
 
 impl std::fmt::Display for Report<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} is armed with {} ids", self.filter, self.tally.ids)?;
+        write!(f, "{} is armed with {} ids", self.filter, self.counts.ids)?;
         if self.shards > 1 {
             write!(f, " in {} shards", self.shards)?;
         }
-        match self.tally.rows_without_id {
+        match self.counts.rows_without_id {
             0 => Ok(()),
             rows => write!(f, "; rows without an id: {rows}"),
         }

@@ -21,7 +21,7 @@ const DEFAULT_CAPACITY: u64 = 10_000;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Guard")]
-pub struct Shape {
+pub struct GuardOptions {
     /// Shard the guard by slot, for cache keys that are this text and then the id
     #[arg(long, value_name = "TEXT")]
     key_prefix: Option<String>,
@@ -47,7 +47,7 @@ pub struct Shape {
 
 pub struct Rebuild<'a> {
     connection: Connection,
-    shape: &'a Shape,
+    guard_options: &'a GuardOptions,
     /// One filter, or one for each slot, in order.
     shards: Vec<Shard>,
 }
@@ -64,9 +64,9 @@ impl<'a> Rebuild<'a> {
     pub async fn plan(
         connection: Connection,
         filter: &str,
-        shape: &'a Shape,
+        guard_options: &'a GuardOptions,
     ) -> anyhow::Result<Self> {
-        let keys: Vec<Vec<u8>> = if shape.key_prefix.is_some() {
+        let keys: Vec<Vec<u8>> = if guard_options.key_prefix.is_some() {
             let shards = Shards::new(filter)?;
             (0..slot::COUNT).map(|slot| shards.in_slot(slot)).collect()
         } else {
@@ -77,7 +77,7 @@ impl<'a> Rebuild<'a> {
         let shards = shards.map(|(key, info)| Shard::new(key, info)).collect();
         Ok(Self {
             connection,
-            shape,
+            guard_options,
             shards,
         })
     }
@@ -97,14 +97,14 @@ impl<'a> Rebuild<'a> {
             .iter()
             .map(|shard| shard.old_capacity)
             .sum::<u64>();
-        self.shape
+        self.guard_options
             .capacity
             .unwrap_or(old.max(expected.unwrap_or(0)))
     }
 
     pub async fn begin(&mut self, expected: Option<u64>) -> anyhow::Result<()> {
         let count = self.shards.len() as u64;
-        let request = |shard| self.shape.request(shard, count, expected);
+        let request = |shard| self.guard_options.request(shard, count, expected);
         let requests: Vec<_> = self.shards.iter().map(request).collect();
         let mut batches = pipeline::batches(&self.connection, &requests, REQUESTS_PER_PIPELINE);
         let mut shards = self.shards.iter_mut();
@@ -125,15 +125,15 @@ impl<'a> Rebuild<'a> {
         mut queue: Receiver<Chunk>,
         progress: &ProgressBar,
     ) -> anyhow::Result<()> {
-        let mut gathered = vec![Vec::new(); self.shards.len()];
+        let mut buffers = vec![Vec::new(); self.shards.len()];
         let chunks = stream::poll_fn(|context| queue.poll_recv(context));
         let sends = chunks.map(|chunk| {
             progress.inc(chunk.count);
-            self.send(self.distribute(chunk, &mut gathered))
+            self.send(self.distribute(chunk, &mut buffers))
         });
         let sent = sends.buffer_unordered(CHUNKS_IN_FLIGHT);
         sent.try_collect::<()>().await?;
-        let rest = self.shards.iter().zip(&gathered);
+        let rest = self.shards.iter().zip(&buffers);
         let rest = rest.filter(|(_, lines)| !lines.is_empty());
         self.send(rest.map(|(s, lines)| s.load(lines)).collect())
             .await
@@ -143,12 +143,12 @@ impl<'a> Rebuild<'a> {
         Ok(pipeline::run(&self.connection, &requests).await?)
     }
 
-    fn distribute(&self, chunk: Chunk, gathered: &mut [Vec<u8>]) -> Vec<Request> {
-        let Some(prefix) = &self.shape.key_prefix else {
-            let adds = chunk.awkward.iter().map(|id| self.shards[0].add(id));
+    fn distribute(&self, chunk: Chunk, buffers: &mut [Vec<u8>]) -> Vec<Request> {
+        let Some(prefix) = &self.guard_options.key_prefix else {
+            let adds = chunk.not_line_safe.iter().map(|id| self.shards[0].add(id));
             return adds.chain([self.shards[0].load(&chunk.lines)]).collect();
         };
-        let suffix = self.shape.key_suffix.as_deref().unwrap_or_default();
+        let suffix = self.guard_options.key_suffix.as_deref().unwrap_or_default();
         let mut key = prefix.clone().into_bytes();
         let mut slot_of = |id: &[u8]| {
             key.truncate(prefix.len());
@@ -156,13 +156,13 @@ impl<'a> Rebuild<'a> {
             key.extend_from_slice(suffix.as_bytes());
             usize::from(slot::of(&key))
         };
-        let adds = chunk.awkward.iter();
+        let adds = chunk.not_line_safe.iter();
         let mut requests: Vec<_> = adds.map(|id| self.shards[slot_of(id)].add(id)).collect();
         for line in chunk.lines.split_inclusive(|&byte| byte == b'\n') {
             let slot = slot_of(&line[..line.len() - 1]);
-            gathered[slot].extend_from_slice(line);
-            if gathered[slot].len() >= SHARD_BUFFER_BYTES {
-                requests.push(self.shards[slot].load(&std::mem::take(&mut gathered[slot])));
+            buffers[slot].extend_from_slice(line);
+            if buffers[slot].len() >= SHARD_BUFFER_BYTES {
+                requests.push(self.shards[slot].load(&std::mem::take(&mut buffers[slot])));
             }
         }
         requests
@@ -173,7 +173,7 @@ impl<'a> Rebuild<'a> {
         let arm = |shard: &Shard| {
             let request = Request::keyed("GUARD.ARM", &shard.key).arg("TOKEN");
             let request = request.arg(shard.token).arg("MINITEMS").arg(0);
-            request.arg(self.shape.keep.then_some("KEEP"))
+            request.arg(self.guard_options.keep.then_some("KEEP"))
         };
         let armed = self.send(self.shards.iter().map(arm).collect()).await;
         if armed.is_err() {
@@ -191,7 +191,7 @@ impl<'a> Rebuild<'a> {
     }
 }
 
-impl Shape {
+impl GuardOptions {
     fn request(&self, shard: &Shard, shards: u64, expected: Option<u64>) -> Request {
         let capacity = self.capacity.map(|total| total.div_ceil(shards));
         let capacity = capacity.or_else(|| shard.capacity_for(expected, shards));

@@ -13,7 +13,7 @@ use memchr::memchr2;
 
 /// A delimiter that no line holds.
 pub const NO_DELIMITER: u8 = b'\n';
-/// Bounds what is looked at in vain when the next line turns out to need a closer look.
+/// Limits the work that the fast path wastes when the next line turns out not to be plain.
 const LONGEST_PEEK: usize = 1024;
 const LONGEST_RECORD: usize = 16 << 20;
 
@@ -76,7 +76,7 @@ impl<R: BufRead> Records<R> {
         Ok(true)
     }
 
-    /// Some of the text from the start of the next line on; perhaps none.
+    /// Some buffered text from the start of the next line. May be empty before the end.
     pub fn peek(&mut self) -> std::io::Result<&[u8]> {
         let buffer = self.input.fill_buf()?;
         Ok(if self.after_cr {

@@ -24,12 +24,12 @@ const POLL: Duration = Duration::from_millis(10);
 const LONGEST_KILL: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy)]
-pub enum Ending {
+pub enum Termination {
     Status(i32),
     Signal(i32),
 }
 
-impl Ending {
+impl Termination {
     pub fn exit_code(self) -> ExitCode {
         match self {
             Self::Status(status) => ExitCode::from(status as u8),
@@ -41,7 +41,7 @@ impl Ending {
 pub struct Job {
     leader: Pid,
     own_group: bool,
-    ending: Option<Ending>,
+    termination: Option<Termination>,
     switch: Child,
 }
 
@@ -62,30 +62,33 @@ impl Job {
         Ok(Self {
             leader,
             own_group,
-            ending: None,
+            termination: None,
             switch,
         })
     }
 
     /// Passes signals on until the command ends. If a signal ended it, its children are stopped
     /// too; otherwise they are left, as daemons that it meant to start.
-    pub async fn finish(&mut self, signals: &mut Signals, grace: Duration) -> Ending {
+    pub async fn finish(&mut self, signals: &mut Signals, grace: Duration) -> Termination {
         let mut asked_to_stop = false;
         loop {
-            let Received { signal, typed } = signals.next().await;
+            let Received {
+                signal,
+                from_keyboard,
+            } = signals.next().await;
             asked_to_stop |= STOPPING.contains(&signal);
             match signal {
                 Signal::CHILD => self.reap(),
                 // The command has had it already, and a second Ctrl-C often means "abort".
-                _ if typed && !self.own_group => {}
+                _ if from_keyboard && !self.own_group => {}
                 _ if STOPPING.contains(&signal) => self.signal_all(signal),
                 _ => send(self.leader, signal),
             }
-            if let Some(ending) = self.ending {
-                if asked_to_stop || matches!(ending, Ending::Signal(_)) {
+            if let Some(termination) = self.termination {
+                if asked_to_stop || matches!(termination, Termination::Signal(_)) {
                     self.stop(grace).await;
                 }
-                return ending;
+                return termination;
             }
         }
     }
@@ -104,7 +107,7 @@ impl Job {
     }
 
     /// Ends the watch. Merely dropping the job kills the command.
-    pub fn dismiss(mut self) {
+    pub fn detach(mut self) {
         // It fails only if the switch has been killed already.
         let _ = self.switch.kill().and_then(|()| self.switch.wait());
     }
@@ -114,7 +117,7 @@ impl Job {
         if self.own_group {
             let _ = sys::kill_process_group(self.leader, signal);
             others.retain(|&pid| sys::getpgid(Some(pid)) != Ok(self.leader));
-        } else if self.ending.is_none() && !others.contains(&self.leader) {
+        } else if self.termination.is_none() && !others.contains(&self.leader) {
             others.push(self.leader);
         }
         others.into_iter().for_each(|pid| send(pid, signal));
@@ -122,7 +125,7 @@ impl Job {
 
     fn has_processes(&mut self) -> bool {
         self.reap();
-        self.ending.is_none()
+        self.termination.is_none()
             || (self.own_group && sys::test_kill_process_group(self.leader).is_ok())
             || !self.descendants().is_empty()
     }
@@ -137,8 +140,8 @@ impl Job {
     fn reap(&mut self) {
         while let Ok(Some((pid, status))) = sys::wait(WaitOptions::NOHANG) {
             if pid == self.leader {
-                let signal = status.terminating_signal().map(Ending::Signal);
-                self.ending = status.exit_status().map(Ending::Status).or(signal);
+                let signal = status.terminating_signal().map(Termination::Signal);
+                self.termination = status.exit_status().map(Termination::Status).or(signal);
             }
         }
     }

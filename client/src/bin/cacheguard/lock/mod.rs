@@ -13,7 +13,7 @@ use cacheguard_client::{Connection, LockGuard, LockMode, LockOptions, Redlock};
 
 use crate::exit::Exit;
 use crate::options::{Options, duration, key, positive_duration};
-use job::{Ending, Job};
+use job::{Job, Termination};
 use signals::Signals;
 
 const EXAMPLES: &str = "\
@@ -46,7 +46,7 @@ pub struct Args {
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = positive_duration)]
     ttl: Duration,
     /// How long to wait for the lock, or `forever`
-    #[arg(short, long, value_name = "TIME", default_value = "0s", value_parser = patience)]
+    #[arg(short, long, value_name = "TIME", default_value = "0s", value_parser = max_wait)]
     wait: Duration,
     /// Hold the lock together with other --shared holders
     #[arg(short, long)]
@@ -66,7 +66,7 @@ pub struct Args {
     node_timeout: Option<Duration>,
 }
 
-fn patience(text: &str) -> Result<Duration, String> {
+fn max_wait(text: &str) -> Result<Duration, String> {
     match text {
         "forever" => Ok(Duration::MAX),
         time => duration(time),
@@ -75,27 +75,27 @@ fn patience(text: &str) -> Result<Duration, String> {
 
 pub async fn run(args: Args, options: &Options) -> anyhow::Result<ExitCode> {
     let lock = acquire(&args, options).await?;
-    let ending = supervise(&args, &lock).await;
+    let termination = supervise(&args, &lock).await;
     let released = release(lock).await;
     let lost = |what| Exit::LockLost.because(format!("lost the lock {:?} {what}", args.key));
-    match (ending?, released) {
+    match (termination?, released) {
         (None, _) => Err(lost("and stopped the command")),
         (Some(_), Ok(false)) => Err(lost("before the command ended")),
-        (Some(ending), Ok(true)) => Ok(ending.exit_code()),
-        (Some(ending), Err(error)) => {
+        (Some(termination), Ok(true)) => Ok(termination.exit_code()),
+        (Some(termination), Err(error)) => {
             eprintln!("cacheguard: the lock is left to run out: {error}");
-            Ok(ending.exit_code())
+            Ok(termination.exit_code())
         }
     }
 }
 
 /// Gives up about when the lock would have run out anyway.
 async fn release(lock: LockGuard) -> anyhow::Result<bool> {
-    let (held, patience) = (lock.is_held(), lock.validity() + Duration::from_secs(1));
-    match tokio::time::timeout(patience, lock.release()).await {
+    let (held, max_wait) = (lock.is_held(), lock.validity() + Duration::from_secs(1));
+    match tokio::time::timeout(max_wait, lock.release()).await {
         Ok(released) => Ok(released?),
         Err(_) if !held => Ok(false),
-        Err(silence) => Err(silence.into()),
+        Err(elapsed) => Err(elapsed.into()),
     }
 }
 
@@ -138,7 +138,7 @@ impl Args {
 }
 
 /// How the command ended, or `None` if it was stopped for want of the lock.
-async fn supervise(args: &Args, lock: &LockGuard) -> anyhow::Result<Option<Ending>> {
+async fn supervise(args: &Args, lock: &LockGuard) -> anyhow::Result<Option<Termination>> {
     let mut signals = Signals::listen().context("cannot listen for signals")?;
     let mut command = Command::new(&args.command[0]);
     command
@@ -147,13 +147,13 @@ async fn supervise(args: &Args, lock: &LockGuard) -> anyhow::Result<Option<Endin
     let mut job = Job::start(command)?;
     // With this much notice, the command is dead by the time an unreachable lock runs out.
     let notice = args.grace.min(args.ttl / 3);
-    let ending = tokio::select! {
-        ending = job.finish(&mut signals, args.grace) => Some(ending),
+    let termination = tokio::select! {
+        termination = job.finish(&mut signals, args.grace) => Some(termination),
         () = lock.ending_within(notice) => None,
     };
-    if ending.is_none() {
+    if termination.is_none() {
         job.stop(notice).await;
     }
-    job.dismiss();
-    Ok(ending)
+    job.detach();
+    Ok(termination)
 }

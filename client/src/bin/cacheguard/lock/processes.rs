@@ -31,7 +31,7 @@ pub fn descendants() -> Vec<Pid> {
     found
 }
 
-pub fn we_ignore(signal: Signal) -> bool {
+pub fn is_ignored(signal: Signal) -> bool {
     let mask =
         status_field("self", "SigIgn:").and_then(|mask| u128::from_str_radix(&mask, 16).ok());
     mask.is_some_and(|mask| mask >> (signal.as_raw() - 1) & 1 == 1)

@@ -13,7 +13,7 @@ const OTHERS: [Signal; 3] = [Signal::HUP, Signal::USR1, Signal::USR2];
 pub struct Received {
     pub signal: Signal,
     /// It came from the keyboard, and so went to the terminal's whole foreground group.
-    pub typed: bool,
+    pub from_keyboard: bool,
 }
 
 pub struct Signals(mpsc::Receiver<Received>);
@@ -22,16 +22,19 @@ impl Signals {
     /// Also reports `SIGCHLD`. What `nohup` has ignored stays ignored, here and in the command.
     pub fn listen() -> std::io::Result<Self> {
         let wanted = STOPPING.into_iter().chain(OTHERS);
-        let wanted = wanted.filter(|&signal| !processes::we_ignore(signal));
+        let wanted = wanted.filter(|&signal| !processes::is_ignored(signal));
         let numbers = wanted.chain([Signal::CHILD]).map(Signal::as_raw);
         let mut origins = SignalsInfo::<WithOrigin>::new(numbers)?;
         let (sender, receiver) = mpsc::channel(1);
         std::thread::spawn(move || {
             origins.forever().try_for_each(|origin| {
                 let signal = Signal::from_named_raw(origin.signal).expect("one that we named");
-                let typed =
+                let from_keyboard =
                     matches!(signal, Signal::INT | Signal::QUIT) && origin.process.is_none();
-                sender.blocking_send(Received { signal, typed })
+                sender.blocking_send(Received {
+                    signal,
+                    from_keyboard,
+                })
             })
         });
         Ok(Self(receiver))

@@ -11,7 +11,7 @@ use crate::scan::Scan;
 
 /// `users{7}` may be a filter in its own right. This many such names are the shards of one.
 const FEWEST_SHARDS: usize = slot::COUNT as usize / 4;
-const KEYS_A_SCAN: usize = 1000;
+const KEYS_PER_SCAN: usize = 1000;
 
 type Key = Vec<u8>;
 
@@ -104,7 +104,7 @@ pub async fn named(connection: &Connection, names: &[String]) -> anyhow::Result<
 pub async fn discover(connection: &Connection, primaries: &[Node]) -> anyhow::Result<Vec<Health>> {
     let mut families = BTreeMap::<Option<Key>, BTreeSet<Key>>::new();
     for node in primaries {
-        let mut scan = Scan::new(node, ("TYPE", "cg-filter"), KEYS_A_SCAN);
+        let mut scan = Scan::new(node, ("TYPE", "cg-filter"), KEYS_PER_SCAN);
         while let Some(filters) = scan.next_page().await? {
             for filter in filters {
                 let family = Shards::filter_of(&filter).map(Key::from);

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use anyhow::anyhow;
 use tokio::sync::mpsc::Sender;
 
-use super::Tally;
+use super::Counts;
 use super::chunk::Chunk;
 use crate::exit::Exit;
 use mysql::Mysql;
@@ -24,7 +24,7 @@ const POLL: Duration = Duration::from_millis(150);
 pub struct Query {
     database: Database,
     sql: String,
-    patience: Duration,
+    max_wait: Duration,
 }
 
 enum Database {
@@ -40,7 +40,7 @@ impl Query {
     pub async fn prepare(
         url: &str,
         sql: &str,
-        patience: Duration,
+        max_wait: Duration,
         verbatim: bool,
     ) -> anyhow::Result<Self> {
         let database = match url.split_once("://").unwrap_or_default().0 {
@@ -53,34 +53,34 @@ impl Query {
         Ok(Self {
             database,
             sql: sql.into(),
-            patience,
+            max_wait,
         })
     }
 
-    pub async fn read(mut self, first: Chunk, chunks: &Sender<Chunk>) -> anyhow::Result<Tally> {
-        self.outwait_transactions().await?;
-        let mut rows = Rows {
+    pub async fn read(mut self, first: Chunk, chunks: &Sender<Chunk>) -> anyhow::Result<Counts> {
+        self.wait_for_transactions().await?;
+        let mut rows = RowSink {
             chunks,
             chunk: first,
-            tally: Tally::default(),
+            counts: Counts::default(),
         };
         match &mut self.database {
             Database::Mysql(database) => database.scan(&self.sql, &mut rows).await?,
             Database::Postgres(database) => database.scan(&self.sql, &mut rows).await?,
         }
         send(chunks, rows.chunk).await?;
-        Ok(rows.tally)
+        Ok(rows.counts)
     }
 
-    async fn outwait_transactions(&mut self) -> anyhow::Result<()> {
+    async fn wait_for_transactions(&mut self) -> anyhow::Result<()> {
         let started = Instant::now();
         let mut open = self.database.open_transactions().await?;
         while let Some((session, _)) = open.iter().next() {
-            if started.elapsed() > self.patience {
+            if started.elapsed() > self.max_wait {
                 return Err(Exit::Unavailable.because(format!(
                     "a transaction of database session {session} is still open after {:?}; \
                      end it, or raise --wait",
-                    self.patience
+                    self.max_wait
                 )));
             }
             tokio::time::sleep(POLL).await;
@@ -99,19 +99,19 @@ impl Database {
     }
 }
 
-struct Rows<'a> {
+struct RowSink<'a> {
     chunks: &'a Sender<Chunk>,
     chunk: Chunk,
-    tally: Tally,
+    counts: Counts,
 }
 
-impl Rows<'_> {
+impl RowSink<'_> {
     async fn push(&mut self, id: Option<&[u8]>) -> anyhow::Result<()> {
         let Some(id) = id else {
-            self.tally.rows_without_id += 1;
+            self.counts.rows_without_id += 1;
             return Ok(());
         };
-        self.tally.ids += 1;
+        self.counts.ids += 1;
         self.chunk.push(id);
         match self.chunk.take_if_full() {
             Some(chunk) => send(self.chunks, chunk).await,
@@ -125,14 +125,14 @@ async fn send(chunks: &Sender<Chunk>, chunk: Chunk) -> anyhow::Result<()> {
 }
 
 /// `unclear` says of each column what type it has, if drivers disagree on its text.
-fn require_id_column(unclear: &[Option<String>], verbatim: bool) -> anyhow::Result<()> {
-    let fault = match unclear {
+fn require_id_column(ambiguous: &[Option<String>], verbatim: bool) -> anyhow::Result<()> {
+    let fault = match ambiguous {
         [Some(kind)] if !verbatim => format!(
             "the query's column is {kind}, which applications write in different ways; \
              make it the text of your ids in SQL, or pass --verbatim"
         ),
         [_] => return Ok(()),
-        _ => format!("the query must return one column, not {}", unclear.len()),
+        _ => format!("the query must return one column, not {}", ambiguous.len()),
     };
     Err(Exit::Usage.because(fault))
 }

@@ -6,9 +6,9 @@ use mysql_async::consts::{ColumnFlags, ColumnType};
 use mysql_async::prelude::Queryable;
 use mysql_async::{Column, Conn, Value};
 
-use super::{POLL, Rows, Transaction, refuse_replica, require_id_column};
+use super::{POLL, RowSink, Transaction, refuse_replica, require_id_column};
 use crate::exit::Exit;
-use crate::mysql::{connect, explain, parse_url};
+use crate::mysql::{classify_error, connect, parse_url};
 
 const BINARY_CHARSET: u16 = 63;
 
@@ -21,11 +21,14 @@ impl Mysql {
     pub async fn prepare(url: &str, sql: &str, verbatim: bool) -> anyhow::Result<Self> {
         let mut connection = connect(&parse_url(url)?).await?;
         let replica = connection.query_first("SELECT @@read_only NOT IN ('0', 'OFF')");
-        refuse_replica(replica.await.map_err(explain)? == Some(true))?;
+        refuse_replica(replica.await.map_err(classify_error)? == Some(true))?;
         let read_only = "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY";
-        connection.query_drop(read_only).await.map_err(explain)?;
-        let statement = connection.prep(sql).await.map_err(explain)?;
-        let kinds: Vec<_> = statement.columns().iter().map(unclear_kind).collect();
+        connection
+            .query_drop(read_only)
+            .await
+            .map_err(classify_error)?;
+        let statement = connection.prep(sql).await.map_err(classify_error)?;
+        let kinds: Vec<_> = statement.columns().iter().map(ambiguous_type).collect();
         require_id_column(&kinds, verbatim)?;
         Ok(Self {
             connection,
@@ -37,7 +40,7 @@ impl Mysql {
     pub async fn open_transactions(&mut self) -> anyhow::Result<HashSet<Transaction>> {
         const ATTEMPTS: u32 = 100;
         for _ in 0..ATTEMPTS {
-            if let Some(open) = self.probe().await.map_err(explain)? {
+            if let Some(open) = self.probe().await.map_err(classify_error)? {
                 return Ok(open);
             }
             tokio::time::sleep(POLL.mul_f64(1.0 + rand::random::<f64>())).await;
@@ -66,9 +69,13 @@ impl Mysql {
         Ok(fresh.then(|| others.into_iter().map(|row| (row.1, row.2)).collect()))
     }
 
-    pub async fn scan(&mut self, sql: &str, rows: &mut Rows<'_>) -> anyhow::Result<()> {
-        let mut result = self.connection.query_iter(sql).await.map_err(explain)?;
-        while let Some(row) = result.next().await.map_err(explain)? {
+    pub async fn scan(&mut self, sql: &str, rows: &mut RowSink<'_>) -> anyhow::Result<()> {
+        let mut result = self
+            .connection
+            .query_iter(sql)
+            .await
+            .map_err(classify_error)?;
+        while let Some(row) = result.next().await.map_err(classify_error)? {
             // The text protocol knows only text and NULL.
             match row.as_ref(0) {
                 Some(Value::Bytes(id)) => rows.push(Some(id)).await?,
@@ -79,7 +86,7 @@ impl Mysql {
     }
 }
 
-fn unclear_kind(column: &Column) -> Option<String> {
+fn ambiguous_type(column: &Column) -> Option<String> {
     use ColumnType::*;
     let kind = match column.column_type() {
         _ if column.flags().contains(ColumnFlags::ZEROFILL_FLAG) => "zero-filled",

@@ -11,7 +11,7 @@ use tokio_postgres::types::{Kind, Type};
 use tokio_postgres::{Client, Column, Config, Error, SimpleQueryMessage};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::{Rows, Transaction, refuse_replica, require_id_column};
+use super::{RowSink, Transaction, refuse_replica, require_id_column};
 use crate::exit::Exit;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -32,14 +32,20 @@ pub struct Postgres(Client);
 
 impl Postgres {
     pub async fn prepare(url: &str, sql: &str, verbatim: bool) -> anyhow::Result<Self> {
-        let (client, socket) = configure(url)?.connect(tls()?).await.map_err(explain)?;
+        let (client, socket) = configure(url)?
+            .connect(tls()?)
+            .await
+            .map_err(classify_error)?;
         // Its failure reaches the client's next call.
         tokio::spawn(socket);
-        client.batch_execute(SESSION).await.map_err(explain)?;
+        client
+            .batch_execute(SESSION)
+            .await
+            .map_err(classify_error)?;
         let replica = client.query_one("SELECT pg_is_in_recovery()", &[]).await;
-        refuse_replica(replica.map_err(explain)?.get(0))?;
-        let statement = client.prepare(sql).await.map_err(explain)?;
-        let kinds: Vec<_> = statement.columns().iter().map(unclear_kind).collect();
+        refuse_replica(replica.map_err(classify_error)?.get(0))?;
+        let statement = client.prepare(sql).await.map_err(classify_error)?;
+        let kinds: Vec<_> = statement.columns().iter().map(ambiguous_type).collect();
         require_id_column(&kinds, verbatim)?;
         Ok(Self(client))
     }
@@ -49,14 +55,14 @@ impl Postgres {
             .0
             .query(OPEN_TRANSACTIONS, &[])
             .await
-            .map_err(explain)?;
+            .map_err(classify_error)?;
         Ok(rows.iter().map(|row| (row.get(0), row.get(1))).collect())
     }
 
-    pub async fn scan(&self, sql: &str, rows: &mut Rows<'_>) -> anyhow::Result<()> {
-        let messages = self.0.simple_query_raw(sql).await.map_err(explain)?;
+    pub async fn scan(&self, sql: &str, rows: &mut RowSink<'_>) -> anyhow::Result<()> {
+        let messages = self.0.simple_query_raw(sql).await.map_err(classify_error)?;
         let mut messages = std::pin::pin!(messages);
-        while let Some(message) = messages.try_next().await.map_err(explain)? {
+        while let Some(message) = messages.try_next().await.map_err(classify_error)? {
             if let SimpleQueryMessage::Row(row) = message {
                 rows.push(row.try_get(0)?.map(str::as_bytes)).await?;
             }
@@ -68,7 +74,7 @@ impl Postgres {
 fn configure(url: &str) -> anyhow::Result<Config> {
     // Certificates are always verified, so the driver has no word for it.
     let url = url.replace("sslmode=verify-full", "sslmode=require");
-    let bad_url = |why| Exit::Usage.because(format!("bad database URL: {:#}", explain(why)));
+    let bad_url = |why| Exit::Usage.because(format!("bad database URL: {:#}", classify_error(why)));
     let mut config: Config = url.parse().map_err(bad_url)?;
     if let (None, Ok(password)) = (config.get_password(), std::env::var("PGPASSWORD")) {
         config.password(password);
@@ -99,7 +105,7 @@ fn tls() -> anyhow::Result<MakeRustlsConnect> {
     Ok(MakeRustlsConnect::new(config.with_no_client_auth()))
 }
 
-fn unclear_kind(column: &Column) -> Option<String> {
+fn ambiguous_type(column: &Column) -> Option<String> {
     let clear = [
         Type::INT2,
         Type::INT4,
@@ -111,11 +117,11 @@ fn unclear_kind(column: &Column) -> Option<String> {
         Type::DATE,
     ];
     let kind = column.type_();
-    let is_clear = clear.contains(kind) || matches!(kind.kind(), Kind::Enum(_));
-    (!is_clear).then(|| format!("of type {}", kind.name()))
+    let is_unambiguous = clear.contains(kind) || matches!(kind.kind(), Kind::Enum(_));
+    (!is_unambiguous).then(|| format!("of type {}", kind.name()))
 }
 
-fn explain(error: Error) -> anyhow::Error {
+fn classify_error(error: Error) -> anyhow::Error {
     let Some(said) = error.as_db_error() else {
         return Exit::Unavailable.because(format!("database: {:#}", anyhow::Error::new(error)));
     };

@@ -46,7 +46,7 @@ fn unlogged_changes_sweep_the_keys_and_disarm_only_if_rows_may_have_appeared() {
 }
 
 #[test]
-fn a_doubt_voids_a_load_that_is_under_way() {
+fn a_resync_cancels_a_load_that_is_under_way() {
     let mut rig = Rig::users("");
     let token = rig.redis.int("GUARD.REBUILD users");
     rig.database

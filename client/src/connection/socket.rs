@@ -7,40 +7,40 @@ use std::time::Duration;
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Cmd, Pipeline, PushInfo, PushKind, Value};
 
-use super::config::Dialer;
+use super::config::Connector;
 use super::url::Address;
 use crate::{Error, Result};
 
 /// Clones share the socket, which closes with the last of them.
 #[derive(Clone)]
-pub(crate) struct Link {
-    socket: MultiplexedConnection,
+pub(crate) struct Socket {
+    connection: MultiplexedConnection,
     address: Arc<Address>,
     broken: Arc<AtomicBool>,
 }
 
-impl Link {
+impl Socket {
     /// `on_push` sees the server's push messages, and the end of the connection.
     pub(super) async fn open(
-        dialer: &Dialer,
+        connector: &Connector,
         address: &Address,
         on_push: impl Fn(PushInfo) + Send + Sync + 'static,
     ) -> Result<Self> {
-        let client = dialer.client(address);
+        let client = connector.client(address);
         let client = client.map_err(|why| Error::Config(format!("bad TLS settings: {why}")))?;
         let broken = Arc::new(AtomicBool::new(false));
         let flag = broken.clone();
         let config = AsyncConnectionConfig::new()
-            .set_connection_timeout(Some(dialer.timeout))
+            .set_connection_timeout(Some(connector.timeout))
             .set_response_timeout(None)
             .set_push_sender(move |push: PushInfo| {
                 flag.fetch_or(push.kind == PushKind::Disconnection, Ordering::Relaxed);
                 on_push(push);
                 Ok::<(), ()>(())
             });
-        let socket = client.get_multiplexed_async_connection_with_config(&config);
+        let connection = client.get_multiplexed_async_connection_with_config(&config);
         Ok(Self {
-            socket: socket
+            connection: connection
                 .await
                 .map_err(|error| Error::while_connecting(address, error))?,
             address: Arc::new(address.clone()),
@@ -53,13 +53,13 @@ impl Link {
     }
 
     /// Tells every holder of this link to stop relying on it.
-    pub fn retire(&self) {
+    pub fn mark_broken(&self) {
         self.broken.store(true, Ordering::Relaxed);
     }
 
     pub async fn send(&self, command: &Cmd, timeout: Duration) -> Result<Value> {
-        let mut socket = self.socket.clone();
-        let reply = self.within(timeout, socket.send_packed_command(command));
+        let mut connection = self.connection.clone();
+        let reply = self.within(timeout, connection.send_packed_command(command));
         self.interpret(reply.await?)
     }
 
@@ -69,8 +69,8 @@ impl Link {
         commands: &Pipeline,
         timeout: Duration,
     ) -> Result<Vec<Result<Value>>> {
-        let mut socket = self.socket.clone();
-        let replies = socket.send_packed_commands(commands, 0, commands.len());
+        let mut connection = self.connection.clone();
+        let replies = connection.send_packed_commands(commands, 0, commands.len());
         let replies = self.within(timeout, replies).await?;
         Ok(replies.into_iter().map(|r| self.interpret(r)).collect())
     }
@@ -86,7 +86,7 @@ impl Link {
             Ok(Err(error)) => error.to_string(),
             Err(_) => format!("timed out after {timeout:?}"),
         };
-        self.retire();
+        self.mark_broken();
         Err(Error::no_reply(&self.address, reason))
     }
 
