@@ -1,9 +1,11 @@
-//! What can go wrong between a caller and the servers. No message holds a password.
+//! The client's error type. No message contains a password.
 
 use redis::RedisError;
 
+/// A result whose error is [`Error`] by default.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// A failure to configure, reach or use a server.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -16,20 +18,23 @@ pub enum Error {
     /// The command was sent, and may or may not have run.
     #[error("no reply from {address}: {reason}")]
     NoReply { address: String, reason: String },
+    /// The server refused the credentials.
     #[error("{address} refused the login: {reason}")]
     Login { address: String, reason: String },
+    /// The server doesn't know the module's commands.
     #[error("{address} does not have the cacheguard module loaded")]
     NoModule { address: String },
     /// The server's error reply, such as `NOSEQ` or `OOM`.
     #[error("{code} {message}")]
     Server { code: String, message: String },
-    /// Too few of a Redlock's servers answered; `cause` is one's fault.
+    /// Too few of a Redlock's servers answered. `cause` is the error from one of the others.
     #[error("no majority, with {agreed} of {servers} servers: {cause}")]
     NoMajority {
         agreed: usize,
         servers: usize,
         cause: Box<Error>,
     },
+    /// The reply did not have the expected form.
     #[error("unexpected reply: {0}")]
     Reply(String),
 }
@@ -43,7 +48,7 @@ impl Error {
         }
     }
 
-    /// Whether this is an outage, a failover or a slot on the move, which time may heal.
+    /// Whether a retry may succeed: an outage, a failover or a slot migration.
     pub fn is_transient(&self) -> bool {
         match self {
             Self::NoMajority { cause, .. } => cause.is_transient(),

@@ -1,9 +1,9 @@
-//! A guard's name, and which filter serves which key.
+//! A handle on a guard, which is one filter or one filter per cluster slot.
 
 use crate::slot::Shards;
 use crate::{Connection, Request, Result};
 
-/// The filter that knows which rows exist.
+/// Names the filter of existing rows, which keeps reads of unknown ids from the database.
 #[derive(Clone, Debug)]
 pub struct Guard(Layout);
 
@@ -19,7 +19,7 @@ impl Guard {
         Self(Layout::Whole(filter.as_ref().into()))
     }
 
-    /// One filter a slot, as `cacheguard load --key-prefix` builds them.
+    /// One filter per slot, as `cacheguard load --key-prefix` builds them.
     pub fn sharded(filter: impl AsRef<[u8]>) -> Result<Self> {
         Ok(Self(Layout::Sharded(Shards::new(filter)?)))
     }

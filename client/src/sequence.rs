@@ -1,4 +1,4 @@
-//! Serial numbers that never repeat.
+//! The client for `SEQ.*`: serial numbers that never repeat.
 
 use redis::FromRedisValue;
 
@@ -16,17 +16,21 @@ pub struct Sequence {
 /// The options of `SEQ.CREATE`. Those left out take the server's defaults.
 #[derive(Clone, Debug, Default)]
 pub struct SequenceOptions {
+    /// The first number.
     pub start: Option<u64>,
+    /// Text before each number.
     pub prefix: Option<String>,
+    /// Pads the counter with zeros to this many digits.
     pub width: Option<u8>,
     /// When the counter restarts, and in which time zone, such as `Europe/Paris`.
     pub period: Option<(Period, String)>,
-    /// The most numbers a second. A low rate keeps the gap after a recovery small.
+    /// The most numbers per second. A low rate keeps the gap after a recovery small.
     pub rate: Option<u64>,
     /// No rate limit and no gap after a recovery, so numbers may then repeat.
     pub no_skip: bool,
 }
 
+/// How often a sequence's counter restarts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Period {
     Day,
@@ -45,6 +49,7 @@ impl Period {
 }
 
 impl Sequence {
+    /// A handle on the sequence at `key`. Sends nothing.
     pub fn new(connection: &Connection, key: impl AsRef<[u8]>) -> Self {
         Self {
             connection: connection.clone(),

@@ -1,4 +1,4 @@
-//! Work that must go on after its caller has gone.
+//! Spawns work that must finish even if its caller is cancelled.
 
 /// Runs to its end even if the caller is cancelled; the output is then dropped.
 pub async fn detached<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> T {
@@ -13,7 +13,7 @@ pub async fn detached<T: Send + 'static>(work: impl Future<Output = T> + Send + 
     }
 }
 
-/// For destructors. Without a runtime the server's time limits do the cleaning up.
+/// Spawns from a destructor. Without a runtime it does nothing, and the lease or lock expires.
 pub fn spawn_cleanup(work: impl Future<Output = ()> + Send + 'static) {
     if let Ok(runtime) = tokio::runtime::Handle::try_current() {
         runtime.spawn(work);

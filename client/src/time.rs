@@ -1,10 +1,10 @@
-//! Times as the module takes them.
+//! Conversions to the module's milliseconds, and deadlines.
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use tokio::time::{Duration, Instant};
 
-/// Whole milliseconds, rounded up so that a short time never becomes none.
+/// Whole milliseconds, rounded up so that a short duration never becomes zero.
 pub fn millis(duration: Duration) -> u64 {
     u64::try_from(duration.as_nanos().div_ceil(1_000_000)).unwrap_or(u64::MAX)
 }

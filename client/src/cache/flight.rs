@@ -1,8 +1,9 @@
-//! Single-flight: callers for one key take turns, and share an answer where that is safe.
+//! Single-flight within a process: callers for one key queue on a mutex, and share an answer where
+//! that is safe.
 //!
-//! A caller may use another's answer only if it was known to be current at a moment after that
-//! caller arrived. Joining whatever is in flight would not do: an invalidation may have come
-//! between the start of that load and the call. Latecomers share the next turn's answer.
+//! A caller may reuse another's answer only if it was current at some time after that caller
+//! arrived. Simply joining the load in flight is not safe, because the key may have been
+//! invalidated since that load began. Late callers share the next answer instead.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -13,7 +14,7 @@ use tokio::sync::OwnedMutexGuard;
 
 use crate::Result;
 
-/// A point in this process's order of events. Two `Instant`s can be equal; these cannot.
+/// A process-wide counter that orders events. Unlike two `Instant`s, two of these never tie.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub struct LogicalTime(u64);
 
@@ -24,17 +25,19 @@ impl LogicalTime {
     }
 }
 
+/// The result of one read, kept for the callers queued behind it.
 pub struct Answer {
     pub outcome: Result<Option<Bytes>>,
-    /// It reflects every invalidation before this moment.
+    /// The answer reflects every invalidation before this time.
     pub as_of: LogicalTime,
 }
 
 type Latest = Arc<tokio::sync::Mutex<Option<Answer>>>;
 
-/// The right to ask the server, and the last answer to the key.
+/// Held by the one caller that may query the server. It guards the key's latest answer.
 pub type FlightLock = OwnedMutexGuard<Option<Answer>>;
 
+/// The keys that are being read now.
 #[derive(Default)]
 pub struct Flights(Mutex<HashMap<Bytes, Flight>>);
 
@@ -45,6 +48,7 @@ struct Flight {
 }
 
 impl Flights {
+    /// Registers a caller for the key, until the guard is dropped.
     pub fn join(&self, key: &Bytes) -> FlightGuard<'_> {
         let mut flights = self.0.lock().unwrap();
         let flight = flights.entry(key.clone()).or_default();
@@ -56,13 +60,13 @@ impl Flights {
         }
     }
 
-    /// Spares later callers the wait for a load that is known to be void.
+    /// Makes later callers start a new flight, so they don't wait for an invalidated load.
     pub fn forget(&self, key: &[u8]) {
         self.0.lock().unwrap().remove(key);
     }
 }
 
-/// One caller's place. The flight ends with its last seat.
+/// One caller's membership of a flight. The flight is removed when its last guard drops.
 pub struct FlightGuard<'a> {
     flights: &'a Flights,
     key: Bytes,
@@ -70,6 +74,7 @@ pub struct FlightGuard<'a> {
 }
 
 impl FlightGuard<'_> {
+    /// Waits for the callers ahead in the queue.
     pub async fn lock(&self) -> FlightLock {
         self.latest.clone().lock_owned().await
     }

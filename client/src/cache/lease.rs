@@ -1,4 +1,4 @@
-//! The right to load one key: renewed while the loader runs, and always handed back.
+//! A lease, the right to load one key: renewed while the loader runs, then filled or aborted.
 
 use std::pin::pin;
 
@@ -12,7 +12,7 @@ use crate::connection::PooledSocket;
 use crate::task::spawn_cleanup;
 use crate::time::millis;
 
-/// Aborted if dropped unfinished, so that a cancelled or panicking loader holds nobody up.
+/// Aborted if dropped unfinished, so that a cancelled or panicking loader blocks no other reader.
 pub struct Lease {
     cache: Cache,
     key: Bytes,
@@ -32,7 +32,7 @@ impl Lease {
         }
     }
 
-    /// Runs a loader and reports to the server. `on_lapse` is called if the lease ends first.
+    /// Runs a loader and stores its result. Calls `on_lease_lost` if the lease ends first.
     pub async fn load<V: Into<Row>, E>(
         self,
         loader: impl Future<Output = Result<Option<V>, E>>,
@@ -85,7 +85,8 @@ impl Lease {
         }
     }
 
-    /// The row is good even if the server can't take it, so a failure is only logged.
+    /// True if the server accepted the row. The caller can use it either way, so errors are only
+    /// logged.
     async fn store(mut self, row: Option<&Row>) -> bool {
         let request = row.map_or_else(|| self.absent(), |row| self.fill(row));
         let stored = self.cache.connection().query(&request).await;
@@ -113,6 +114,7 @@ impl Lease {
             .option("PX", lifetime.map(millis))
     }
 
+    /// Gives the lease up. With `backoff`, nobody may load the key for that long.
     pub async fn abort(mut self, backoff: Option<Duration>) {
         self.aborting(backoff).await;
         self.finished = true;

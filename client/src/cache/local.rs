@@ -1,7 +1,7 @@
-//! The first level: values kept in this process for as long as the server vouches for them.
+//! The in-process (first-level) cache, kept valid by the server's invalidation messages.
 //!
-//! Each primary gets a connection with `CLIENT TRACKING`. Only values read over it are kept, and
-//! everything is dropped when it closes or falls silent, since invalidations may have been missed.
+//! Each primary gets a connection with `CLIENT TRACKING`. Only values read over it are kept.
+//! Everything is dropped when it closes or times out, since invalidations may have been missed.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
@@ -20,11 +20,12 @@ const HEARTBEAT: Duration = Duration::from_millis(500);
 const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(1);
 const RECONNECT_PAUSE: Duration = Duration::from_secs(1);
 
+/// The cached values, and the tracking socket to each primary.
 pub struct LocalCache {
     connection: Connection,
     max_age: Duration,
     store: Mutex<Store>,
-    /// `None` while a link is being opened, or has just failed.
+    /// `None` while a socket is being opened, or has just failed.
     sockets: Mutex<HashMap<Address, Option<Socket>>>,
 }
 
@@ -51,7 +52,8 @@ impl LocalCache {
         self.store().remove(key);
     }
 
-    /// Sends a read and keeps a hit. `None` on any trouble, which the ordinary route then handles.
+    /// Sends a read over the tracking socket and caches a hit. `None` on any failure: the caller
+    /// then uses the ordinary connection, which handles redirections and retries.
     pub async fn read_through(self: &Arc<Self>, key: &Bytes, read: &Cmd) -> Option<Reply> {
         let node = self.connection.primary_of(slot::of(key));
         let socket = self.socket_to(&node)?;
@@ -71,8 +73,8 @@ impl LocalCache {
         Some(reply)
     }
 
-    /// Keeps a value for half of what is left of its freshness, so that ever more reads reach the
-    /// server towards the end, and one of them is told to refresh it early.
+    /// The value to cache and its expiry: half of its remaining freshness. Reads thus reach the
+    /// server more often near the end, so that one of them is told to refresh it early.
     fn local_entry(
         &self,
         (status, value, fresh_ms): &Reply,
@@ -113,7 +115,7 @@ impl LocalCache {
     }
 }
 
-/// Looks after one tracking link, from its opening until another may be tried.
+/// Opens and monitors one tracking socket. After a failure and a pause, allows a new one.
 async fn track(local: Weak<LocalCache>, node: Node) {
     let outcome = match open_tracking(local.clone(), &node).await {
         Ok(socket) => supervise(&local, &node, socket).await,
@@ -142,7 +144,7 @@ async fn open_tracking(local: Weak<LocalCache>, node: &Node) -> Result<Socket> {
     Ok(socket)
 }
 
-/// Returns `Ok` once the cache has been dropped.
+/// Publishes the socket and sends heartbeats. Returns `Ok` once the cache has been dropped.
 async fn supervise(local: &Weak<LocalCache>, node: &Node, socket: Socket) -> Result<()> {
     while let Some(local) = local.upgrade() {
         let published = Some(socket.clone());

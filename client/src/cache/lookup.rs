@@ -1,4 +1,4 @@
-//! Asking the server about one key, until it gives a value, "no such row" or a lease.
+//! Sends `CACHE.LOCKGET` for one key until it gives a value, "no such row" or a lease.
 
 use bytes::Bytes;
 use tokio::time::{Duration, Instant, sleep};
@@ -17,6 +17,7 @@ const LONGEST_BLOCK: Duration = Duration::from_secs(1);
 /// A read's reply: status, value and number.
 pub type Reply = (String, Option<Vec<u8>>, i64);
 
+/// What a read's status tells the caller to do.
 pub enum LookupResult {
     Value(Bytes),
     NoRow,
@@ -25,6 +26,7 @@ pub enum LookupResult {
     Busy { retry_in: Duration },
 }
 
+/// One key to read, with its guard if it has one.
 #[derive(Clone)]
 pub struct Lookup {
     pub cache: Cache,
@@ -34,7 +36,7 @@ pub struct Lookup {
 }
 
 impl Lookup {
-    /// Gives `Busy` only at the deadline. The moment is when the last question was asked.
+    /// Returns `Busy` only at the deadline. The time is when the last request was sent.
     pub async fn run(&self, deadline: Instant) -> Result<(LookupResult, LogicalTime)> {
         let mut wait = Duration::ZERO;
         loop {
@@ -44,7 +46,7 @@ impl Lookup {
             let left = left_until(deadline);
             match found {
                 LookupResult::Busy { .. } if left.is_zero() => return Ok((found, asked)),
-                // The server declines to park us during a back-off or over a budget.
+                // The server doesn't block us during a back-off or over a budget, so sleep here.
                 LookupResult::Busy { retry_in } => {
                     sleep(retry_in.min(left_until(blocked_until))).await
                 }
@@ -112,7 +114,8 @@ impl Lookup {
         !self.cache.connection().is_cluster() || slot::of(filter) == slot::of(&self.key)
     }
 
-    /// A guard that can't be asked lets the lookup through, as a missing one does.
+    /// Checks a guard in another slot with a separate command. On an error the lookup passes, as it
+    /// does with a missing guard.
     async fn cross_slot_guard_blocks(&self) -> bool {
         let Some((filter, item)) = self
             .guard

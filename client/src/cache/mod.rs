@@ -1,4 +1,5 @@
-//! Reading through the cache, and writing around it.
+//! The read-through cache. `lookup` queries the server, `lease` runs a loader, `flight` merges
+//! concurrent reads, `local` caches in the process, and `write` invalidates.
 
 mod flight;
 mod lease;
@@ -24,10 +25,10 @@ use lookup::{Lookup, LookupResult};
 pub use options::{CacheOptions, LocalOptions, Row};
 pub use write::WriteError;
 
-/// How many keys may be waited for on the server at once, each on its own connection. Others poll.
+/// How many reads may block on the server at once, each on its own connection. Others poll.
 const MAX_BLOCKED: usize = 128;
 
-/// A read-through cache. Clones share their loads and their first level.
+/// A read-through cache. Clones share their loads and their in-process cache.
 #[derive(Clone)]
 pub struct Cache(Arc<Shared>);
 
@@ -39,6 +40,7 @@ struct Shared {
     local: Option<Arc<LocalCache>>,
 }
 
+/// Why a read gave no answer. `E` is the loader's error.
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError<E> {
     /// This caller's own loader failed.
@@ -47,12 +49,13 @@ pub enum ReadError<E> {
     /// [`CacheOptions::wait`] ran out behind a load, a write, a back-off or a full budget.
     #[error("the key is still being loaded or written")]
     Busy,
-    /// The loader was not run: an outage of the cache must not become one of the database.
+    /// Redis failed. The loader was not run, so that a cache outage doesn't overload the database.
     #[error(transparent)]
     Server(#[from] Error),
 }
 
 impl Cache {
+    /// Makes a cache. Clone it to share it: separate caches don't merge their reads.
     pub fn new(connection: &Connection, options: CacheOptions) -> Self {
         let local = options.local.as_ref();
         Self(Arc::new(Shared {
@@ -147,7 +150,8 @@ impl Cache {
     }
 }
 
-/// Gives up the turn if the lease lapses: those behind would wait for an answer they can't use.
+/// Reads the key, and loads it if granted the lease. Releases `lock` early if the lease is lost,
+/// since the callers queued behind could not use that answer.
 async fn answer<V: Into<Row> + Send + 'static, E: Display + Send + 'static>(
     lookup: &Lookup,
     deadline: Instant,
@@ -166,7 +170,7 @@ async fn answer<V: Into<Row> + Send + 'static, E: Display + Send + 'static>(
             return loaded.map_err(ReadError::Loader);
         }
         Ok((LookupResult::Busy { .. }, _)) => return Err(ReadError::Busy),
-        // Everyone in the queue has sat through this outage already.
+        // Share the error with the queued callers, or each would wait out the timeout again.
         Err(error) => (Err(error), LogicalTime::now()),
     };
     Ok(Answer { outcome, as_of })

@@ -1,18 +1,19 @@
-//! How a cache reads and stores, and what a loader gives it.
+//! The options of a cache, and the row that a loader returns.
 
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 
-/// Options that are `None` are left to the server's configuration.
+/// How a [`Cache`](crate::Cache) reads and stores. Those that are `None` use the server's defaults.
 #[derive(Clone, Debug)]
 pub struct CacheOptions {
     /// How long a value stays fresh.
     pub lifetime: Option<Duration>,
     /// How long after that it is served while one reader reloads it.
     pub stale: Option<Duration>,
-    /// Ends a value once nobody has read it for this long.
+    /// Expires a value once nobody has read it for this long.
     pub idle: Option<Duration>,
+    /// The `JITTER` of each fill: varies lifetimes so that keys don't expire together.
     pub jitter_percent: Option<u8>,
     /// How long "no such row" is remembered.
     pub absent: Option<Duration>,
@@ -20,11 +21,12 @@ pub struct CacheOptions {
     pub no_stale: bool,
     /// Reload in the background once less than this is left of a value's freshness.
     pub min_fresh: Option<Duration>,
-    /// Asked before each read: what that read loads is gone at this moment, such as next midnight.
+    /// Called before each read. What that read loads expires by the returned time, such as
+    /// midnight.
     pub not_after: Option<fn() -> SystemTime>,
     /// At most this many loads at once under this name, on each server.
     pub budget: Option<(String, u32)>,
-    /// How long a dead loader holds up the others. Renewed at a third. 3 s by default.
+    /// How long a dead loader blocks other readers. Renewed every third of it. 3 s by default.
     pub lease: Duration,
     /// When renewal stops, so that a hung loader lets another try. 60 s by default.
     pub max_load: Duration,
@@ -32,9 +34,10 @@ pub struct CacheOptions {
     pub backoff: Option<Duration>,
     /// How long a read waits for someone else's load or write. 10 s by default.
     pub wait: Duration,
-    /// How long a dead writer holds up readers. Renewed at a third. 10 s by default.
+    /// How long a dead writer blocks readers. Renewed every third of it. 10 s by default.
     pub write_mark: Duration,
-    /// The lag of the database's replicas: nothing loaded this soon after a write outlives it.
+    /// The lag of the database's replicas. A value loaded within this window after a write expires
+    /// when the window ends.
     pub settle: Option<Duration>,
     /// Also keep values in this process.
     pub local: Option<LocalOptions>,
@@ -63,7 +66,7 @@ impl Default for CacheOptions {
     }
 }
 
-/// The bounds of the first-level cache. The least recently used values go first.
+/// The limits of the in-process cache. The least recently used values are evicted first.
 #[derive(Clone, Debug)]
 pub struct LocalOptions {
     /// Keys, values and an allowance for each entry. 64 MiB by default.
@@ -84,6 +87,7 @@ impl Default for LocalOptions {
 /// What a loader found. Strings and bytes convert to it.
 #[derive(Clone, Debug, Default)]
 pub struct Row {
+    /// The bytes to cache.
     pub value: Bytes,
     /// Replaces [`CacheOptions::lifetime`].
     pub lifetime: Option<Duration>,

@@ -1,4 +1,6 @@
-//! The first level's memory: bounded, expiring, and safe against a reply that an invalidation overtook.
+//! The storage of the in-process cache: an LRU map with a size limit and expiry.
+//!
+//! A read reserves its key first, so that a reply which arrives after an invalidation is not kept.
 
 use bytes::Bytes;
 use hashlink::LruCache;
@@ -49,13 +51,15 @@ impl Store {
         }
     }
 
+    /// Call before sending a read, and pass the result to `complete`.
     pub fn reserve(&mut self, key: &Bytes) -> LogicalTime {
         let reservation = LogicalTime::now();
         self.insert(key, Entry::Reserved(reservation));
         reservation
     }
 
-    /// Ends a reservation, if it still stands, with or without a value to keep.
+    /// Replaces the reservation with the value, if any. Does nothing if it was invalidated
+    /// meanwhile.
     pub fn complete(
         &mut self,
         key: &Bytes,

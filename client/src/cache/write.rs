@@ -1,4 +1,4 @@
-//! Keeping the cache right when the database changes.
+//! Invalidation, and write marks around a database transaction.
 
 use bytes::Bytes;
 use redis::{FromRedisValue, Value};
@@ -9,6 +9,7 @@ use super::Cache;
 use crate::time::millis;
 use crate::{Error, Request, Result};
 
+/// Why [`Cache::write`] failed. `T` is the transaction's output.
 #[derive(Debug, thiserror::Error)]
 pub enum WriteError<T> {
     /// The transaction was not run.
@@ -24,7 +25,7 @@ pub enum WriteError<T> {
 type Mark = (Bytes, u64);
 
 impl Cache {
-    /// Drops the value and voids every load in flight. Call it after the database has committed.
+    /// Drops the value and revokes every lease on it. Call it after the database has committed.
     pub async fn invalidate(&self, key: impl AsRef<[u8]>) -> Result<()> {
         let request = self.with_settle(Request::keyed("CACHE.INVALIDATE", &key));
         let outcome = self.connection().query(&request).await;
@@ -63,8 +64,9 @@ impl Cache {
         }
     }
 
-    /// A mark can't be extended, but marks can overlap. A renewal is never cut short: a mark
-    /// whose token was not heard would hold readers up after the write.
+    /// Renews marks by taking new ones and ending the old, since a mark can't be extended. A
+    /// renewal is never cancelled midway: a mark whose token we missed would block readers after
+    /// the write.
     async fn keep_marked(&self, keys: &[Bytes], marks: &mut Vec<Mark>, over: &Notify) {
         let interval = self.options().write_mark / 3;
         while timeout(interval, over.notified()).await.is_err() {

@@ -1,4 +1,4 @@
-//! Where the servers are and how to log in.
+//! Connection settings: addresses, credentials, TLS and timeouts.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -20,10 +20,15 @@ pub struct Config {
     /// The primary's name, when the seeds are Sentinels.
     pub(super) service: Option<String>,
     pub(super) database: u32,
+    /// The ACL user.
     pub user: Option<String>,
+    /// The password of that user, or of the default one.
     pub password: Option<String>,
+    /// The ACL user on the Sentinels.
     pub sentinel_user: Option<String>,
+    /// The password on the Sentinels.
     pub sentinel_password: Option<String>,
+    /// `None` for plain TCP.
     pub tls: Option<Tls>,
     /// The longest wait for a connection or for a reply. 5 s by default.
     pub timeout: Duration,
@@ -34,8 +39,11 @@ pub struct Config {
 /// PEM files, named as in `redis-cli`. Without `cacert` the system's authorities are trusted.
 #[derive(Clone, Debug, Default)]
 pub struct Tls {
+    /// The certificate authority to trust.
     pub cacert: Option<PathBuf>,
+    /// The client certificate.
     pub cert: Option<PathBuf>,
+    /// Its private key, unless that is in the certificate's file.
     pub key: Option<PathBuf>,
     /// Accept a trusted certificate that was issued for another host name, as `redis-cli` does.
     pub any_hostname: bool,
@@ -147,7 +155,7 @@ fn certificates(path: &Path) -> Result<Vec<u8>> {
     read::<CertificateDer>(path, "certificate")
 }
 
-/// All it takes to connect to any node of one deployment.
+/// The credentials and TLS settings for connecting to any node of one deployment.
 pub(super) struct Connector {
     login: RedisConnectionInfo,
     tls: Option<(Tls, TlsCertificates)>,
@@ -191,6 +199,7 @@ impl Connector {
     deprecated,
     reason = "ring lacks post-quantum key exchange, but builds in seconds anywhere"
 )]
+/// Installs ring as rustls's provider, unless the application has installed one.
 fn choose_crypto_provider() {
     let _ = rustls::crypto::ring::default_provider().install_default();
 }

@@ -1,7 +1,8 @@
 //! Connections to a deployment: one server, a primary watched by Sentinels, or a cluster.
 //!
-//! The redis crate supplies the sockets. Routing is done here, because its cluster client can
-//! neither find a module command's key nor lend a connection to a node for a blocking command.
+//! The redis crate supplies the sockets, but routing is done here. Its cluster client has no
+//! dedicated connections for blocking commands, refuses pipelines that span slots, and resends any
+//! command whose reply was lost. Its Sentinel client doesn't follow a failover once connected.
 
 mod config;
 mod node;
@@ -27,7 +28,7 @@ pub(crate) use socket::Socket;
 use topology::Topology;
 pub(crate) use url::Address;
 
-/// A demoted primary takes writes until a Sentinel tells it, so errors alone would come too late.
+/// Poll, because a demoted primary accepts writes without error until a Sentinel reconfigures it.
 const SENTINEL_POLL: Duration = Duration::from_millis(500);
 
 /// Reconnects, follows redirections and failovers, and is cheap to clone and share.
@@ -43,7 +44,8 @@ impl Connection {
         Self::with_config(&Config::from_url(url)?).await
     }
 
-    /// Fails at once if no server answers. A cluster is recognised by itself.
+    /// Connects, and detects whether the server is part of a cluster. Fails at once if none
+    /// answers.
     pub async fn with_config(config: &Config) -> Result<Self> {
         let topology = Arc::new(Topology::discover(config).await?);
         if topology.has_sentinels() {
@@ -55,6 +57,7 @@ impl Connection {
         })
     }
 
+    /// Whether the deployment is a cluster.
     pub fn is_cluster(&self) -> bool {
         self.topology.is_cluster()
     }
@@ -77,7 +80,7 @@ impl Connection {
         Ok(T::from_redis_value(reply?)?)
     }
 
-    /// As `query`, for a command that the server may park for `wait`.
+    /// As `query`, on a dedicated socket, for a command that may block for `wait`.
     pub(crate) async fn query_blocking<T: FromRedisValue>(
         &self,
         request: &Request,
@@ -97,7 +100,7 @@ impl Connection {
         }
     }
 
-    /// Whether a node was a primary when last we looked.
+    /// Whether a node was a primary at the last refresh of the topology.
     pub(crate) fn is_primary(&self, node: &Node) -> bool {
         self.topology.addresses().contains(node.address())
     }

@@ -104,17 +104,18 @@ impl Node {
             if let Some(socket) = shared.as_ref().filter(|socket| socket.is_open()) {
                 return Ok(socket.clone());
             }
-            // Callers with a short time limit would otherwise never see a slow handshake through.
+            // Detached, so that a slow handshake completes even if every caller times out.
             let node = self.clone();
             detached(async move { Ok(shared.insert(node.open_socket(drop).await?).clone()) }).await
         };
-        // One limit over the queue and the attempt, or callers' waits for a dead host would add up.
+        // One timeout covers the mutex and the connect, or waits for a dead host would add up.
         let socket = tokio::time::timeout(self.timeout(), socket).await;
         socket.unwrap_or_else(|_| Err(Error::unreachable(self, "timed out")))
     }
 }
 
-/// Keeps a connection from other waiters: the server won't park one that holds a live lease.
+/// A socket taken from the node's pool, and returned on drop. A lease keeps it until the load ends,
+/// because the server won't block a connection that holds a live lease.
 pub(crate) struct PooledSocket {
     node: Node,
     socket: Socket,

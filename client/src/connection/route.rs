@@ -1,4 +1,4 @@
-//! A command on its way to the primary that serves its key.
+//! Requests, their routing by slot, and the policy for redirections and retries.
 
 use redis::{Cmd, Pipeline, Value, cmd};
 use tokio::time::{Duration, Instant};
@@ -7,7 +7,7 @@ use super::node::Node;
 use super::topology::Topology;
 use crate::{Error, Result, slot, time};
 
-/// A command, and the key that decides where it goes: the redis crate knows no module's keys.
+/// A command, with the key that routes it and whether it is safe to send twice.
 #[derive(Clone)]
 pub struct Request {
     slot: u16,
@@ -16,6 +16,7 @@ pub struct Request {
 }
 
 impl Request {
+    /// Any command, to be sent to the primary that serves `key`.
     pub fn new(key: impl AsRef<[u8]>, command: Cmd) -> Self {
         Self {
             slot: slot::of(key.as_ref()),
@@ -29,6 +30,7 @@ impl Request {
         Self::new(&key, cmd(name)).arg(key.as_ref())
     }
 
+    /// Appends an argument. `None` appends nothing.
     #[must_use]
     pub fn arg(mut self, argument: impl redis::ToRedisArgs) -> Self {
         self.command.arg(argument);
@@ -90,7 +92,7 @@ impl<'a> Route<'a> {
         error.is_safe_to_retry() || (self.request.repeatable && error.is_transient())
     }
 
-    /// Follows a redirection, or else the map, which the caller has refreshed.
+    /// Follows `MOVED` or `ASK`. After any other error, uses the refreshed slot map.
     pub fn redirect(&mut self, error: &Error, topology: &Topology) {
         self.asking = error.code() == Some("ASK");
         let target = match error {
@@ -107,7 +109,7 @@ impl<'a> Route<'a> {
     }
 }
 
-/// Paces retries: two at once, which is what a redirection takes, then with growing pauses.
+/// Spaces retries. Two redirections are followed at once; all else backs off exponentially.
 pub(super) struct Retries {
     retry_for: Duration,
     deadline: Option<Instant>,
@@ -125,7 +127,7 @@ impl Retries {
         }
     }
 
-    /// Prepares another attempt after these errors. False once patience has run out.
+    /// Backs off and refreshes the topology as these errors require. False once time has run out.
     pub async fn prepare(&mut self, errors: &[&Error], topology: &Topology) -> bool {
         let now = Instant::now();
         let deadline = *self.deadline.get_or_insert(time::deadline(self.retry_for));
@@ -139,7 +141,7 @@ impl Retries {
             tokio::time::sleep(pause).await;
         }
         if errors.iter().any(|error| error.code() != Some("ASK")) {
-            // If the survey fails, the old map stands and the next attempt reports the outage.
+            // If the refresh fails, the old map stays and the next attempt reports the outage.
             let _ = topology.refresh(now).await;
         }
         true

@@ -11,7 +11,8 @@ use super::config::Connector;
 use super::url::Address;
 use crate::{Error, Result};
 
-/// Clones share the socket, which closes with the last of them.
+/// A multiplexed connection that remembers whether it has failed. Clones share it, and it closes
+/// with the last of them.
 #[derive(Clone)]
 pub(crate) struct Socket {
     connection: MultiplexedConnection,
@@ -52,7 +53,7 @@ impl Socket {
         !self.broken.load(Ordering::Relaxed)
     }
 
-    /// Tells every holder of this link to stop relying on it.
+    /// Makes `is_open` false for every clone.
     pub fn mark_broken(&self) {
         self.broken.store(true, Ordering::Relaxed);
     }
@@ -75,7 +76,7 @@ impl Socket {
         Ok(replies.into_iter().map(|r| self.interpret(r)).collect())
     }
 
-    /// Silence retires the link too: the peer may be gone without having closed it.
+    /// A timeout marks the socket broken too: the peer may be gone without having closed it.
     async fn within<T>(
         &self,
         timeout: Duration,

@@ -1,4 +1,4 @@
-//! Which primary serves which slot, and how to find that out.
+//! The map from slots to primaries, and its refresh from a cluster or from Sentinels.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, RwLock};
@@ -23,7 +23,7 @@ pub(super) struct Topology {
     connector: Arc<Connector>,
     nodes: Mutex<HashMap<Address, Node>>,
     ranges: RwLock<Ranges>,
-    /// When the last survey began, and how it ended. Held while one runs.
+    /// When the last refresh began, and how it ended. Locked while one runs.
     last_refresh: tokio::sync::Mutex<Option<(Instant, Result<()>)>>,
 }
 
@@ -108,7 +108,7 @@ impl Topology {
         node
     }
 
-    /// A slot that nobody serves goes to a neighbour, which explains or redirects.
+    /// An unassigned slot goes to the next range's primary, which replies with an error or `MOVED`.
     pub fn primary_of(&self, slot: u16) -> Node {
         let ranges = self.ranges.read().unwrap();
         let index = ranges.partition_point(|&(_, last, _)| last < slot);
@@ -127,7 +127,7 @@ impl Topology {
         addresses
     }
 
-    /// Surveys the deployment, unless a survey has begun since the caller's doubt arose.
+    /// Fetches the map again, unless another refresh has begun since `stale_at`.
     pub async fn refresh(&self, stale_at: Instant) -> Result<()> {
         let mut last_refresh = self.last_refresh.lock().await;
         if let Some((_, outcome)) = last_refresh.as_ref().filter(|(began, _)| *began > stale_at) {
@@ -202,8 +202,8 @@ fn slot_range(source: &Address, row: &[Value]) -> Result<(u16, u16, Address)> {
     Err(Error::Reply(format!("CLUSTER SLOTS gave {row:?}")))
 }
 
-/// Asks one source after another, without waiting out a silent one. If all fail, a lasting fault
-/// such as a wrong password says more than an outage does.
+/// Returns the first success, starting the next request after a failure or `HEDGE_DELAY`. If all
+/// fail, prefers a permanent error, such as a wrong password, to a transient one.
 async fn first_answer<T>(
     questions: impl Iterator<Item = impl Future<Output = Result<T>>>,
 ) -> Result<T> {

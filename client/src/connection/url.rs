@@ -1,5 +1,6 @@
-//! Redis URLs. Unlike a general URL they may list several hosts, and as in `redis-cli` a lone word
-//! before the `@` is the password. No message quotes the URL, since any part may be a mistyped password.
+//! Parses Redis URLs. Unlike a general URL they may list several hosts, and as in `redis-cli` a
+//! lone word before the `@` is the password. No error quotes the URL, since any part of it may be a
+//! mistyped password.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -17,7 +18,7 @@ impl Address {
         Some(self.peer(host, port.parse().ok()?))
     }
 
-    /// A node that this one names. An empty host means "the one you reached me on".
+    /// The address of a node that this one reported. An empty host means this node's own host.
     pub fn peer(&self, host: &str, port: u16) -> Self {
         match self {
             Self::Tcp(own, _) if host.is_empty() => Self::Tcp(own.clone(), port),

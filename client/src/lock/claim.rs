@@ -1,4 +1,4 @@
-//! One acquisition of one lock, granted or not: its owner name, and the commands about it.
+//! One attempt to hold a lock: its random owner name, and its acquire, renew and release commands.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -10,13 +10,14 @@ use crate::task::spawn_cleanup;
 use crate::time::millis;
 use crate::{Connection, Error, Request, Result};
 
+/// Where the lock lives.
 #[derive(Clone)]
 pub enum Servers {
     One(Connection),
     Majority(Redlock),
 }
 
-/// Released when dropped, since a grant may be on its way to a caller that has been cancelled.
+/// Sends a release when dropped, since a cancelled caller may have been granted the lock.
 pub struct Claim {
     servers: Servers,
     key: Vec<u8>,
@@ -36,6 +37,7 @@ impl Claim {
         })
     }
 
+    /// The `LOCK.ACQUIRE` request, without `WAIT`.
     pub fn acquisition(&self, options: &LockOptions) -> Request {
         let acquire = self.request("LOCK.ACQUIRE").arg(millis(self.ttl));
         let acquire = match options.mode {
@@ -76,7 +78,7 @@ impl Claim {
         held
     }
 
-    /// Spares the servers a release when there is nothing to release.
+    /// Skips the release on drop.
     pub fn mark_released(&self) {
         self.released.store(true, Ordering::Relaxed);
     }
@@ -104,7 +106,7 @@ async fn release(servers: Servers, request: Request) -> Result<bool> {
     match servers {
         Servers::Majority(redlock) => redlock.confirm(&request).await,
         Servers::One(connection) => match connection.query(&request).await {
-            // The second answer says nothing: the first try may have been what released it.
+            // Ignore the retry's result: the first attempt may have released the lock.
             Err(Error::NoReply { .. }) => {
                 connection.query(&request.repeatable()).await.map(|()| true)
             }

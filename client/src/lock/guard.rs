@@ -1,4 +1,4 @@
-//! A held lock, and the watchdog that keeps it.
+//! A held lock, and the watchdog task that renews it.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use crate::time::left_until;
 #[must_use = "dropping the guard releases the lock"]
 pub struct LockGuard {
     token: u64,
-    /// In the past once the lock is lost, and then for good.
+    /// Once the lock is lost, this stays in the past.
     valid_until: watch::Receiver<Instant>,
     /// Stops its task when dropped.
     watchdog: JoinSet<()>,
@@ -34,7 +34,8 @@ impl LockGuard {
         }
     }
 
-    /// The fence. Send it with every write, and have the resource refuse one lower than it has seen.
+    /// The fencing token. Send it with every write, and have the resource refuse one lower than it
+    /// has seen.
     pub fn token(&self) -> u64 {
         self.token
     }
@@ -44,6 +45,7 @@ impl LockGuard {
         left_until(*self.valid_until.borrow())
     }
 
+    /// False once the lock is lost.
     pub fn is_held(&self) -> bool {
         !self.validity().is_zero()
     }

@@ -17,20 +17,24 @@ const SHORTEST_TTL: Duration = Duration::from_millis(10);
 /// The server's limit on any duration.
 const LONGEST_TTL: Duration = Duration::from_secs(3650 * 86_400);
 
+/// How to take and hold a lock.
 #[derive(Clone, Debug)]
 pub struct LockOptions {
     /// How long the lock outlives a dead holder. Renewed at a third. 30 s by default.
     pub ttl: Duration,
     /// How long to wait for it: not at all by default, for ever with `Duration::MAX`.
     pub wait: Duration,
+    /// Exclusive by default.
     pub mode: LockMode,
     /// No grant from a server that has been a primary for less than this, since it may have lost a
     /// lock that is still held. By default none, and for a [`Redlock`] the `ttl`.
     pub quarantine: Option<Duration>,
 }
 
+/// Who else may hold the lock at the same time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum LockMode {
+    /// Nobody else.
     #[default]
     Exclusive,
     /// Together with other shared holders.

@@ -1,4 +1,4 @@
-//! Taking a lock on one deployment, in the server's own queue.
+//! Acquires a lock on one deployment, waiting in the server's FIFO queue.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -12,10 +12,10 @@ use crate::task::detached;
 use crate::time::{deadline, left_until, millis};
 use crate::{Connection, Request, Result};
 
-/// A long wait is repeated this often, in case its connection has died in silence. The new call
-/// is made while the old one is still parked, and so inherits its place in the queue.
+/// A long wait is sent again this often, in case its connection has died silently. The new call is
+/// made while the old one is still blocked, and so inherits its place in the queue.
 const REPEAT: Duration = Duration::from_secs(5);
-/// Between tries that the server didn't park: in an outage, or in quarantine.
+/// The pause between attempts that the server didn't block: in an outage, or in quarantine.
 const PAUSE: Duration = Duration::from_millis(100);
 
 impl Connection {
@@ -80,8 +80,9 @@ impl Connection {
         Ok(renewed.map(|until| (token, until)))
     }
 
-    /// Keeps the claim until the server has answered. Were a cancelled caller just to hang up, its
-    /// release could arrive first, and a grant after that would stand for a whole ttl.
+    /// Keeps the claim alive until the server has answered. If a cancelled caller just
+    /// disconnected, its release could arrive before the grant, and the lock would stay held for a
+    /// whole ttl.
     async fn wait_or_withdraw(
         self,
         _claim: Arc<Claim>,
@@ -94,7 +95,7 @@ impl Connection {
             answer = &mut waiting => return answer,
             _ = caller_gone => {}
         }
-        // A repeat takes over the place in the queue, and this one gives it up at once.
+        // A repeated call takes over the place in the queue, and this one times out at once.
         let withdrawal = self.wait_in_queue(&acquire, Instant::now());
         tokio::join!(waiting, withdrawal).0
     }

@@ -1,4 +1,4 @@
-//! Redlock: a lock that is held while a majority of independent servers say so.
+//! Redlock: a lock that is held on a majority of independent servers.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use super::{LockGuard, LockMode, LockOptions};
 use crate::time::{deadline, left_until};
 use crate::{Config, Error, Node, Request, Result};
 
-/// Random, so that rivals who split the vote don't meet again.
+/// Random, so that clients who split the vote don't collide again.
 const RETRY_PAUSE_MS: std::ops::Range<u64> = 10..100;
 
 /// Servers that don't replicate each other, usually three or five.
@@ -95,13 +95,13 @@ impl Redlock {
         {
             return Ok(Some(LockGuard::new(claim, token, valid_until)));
         }
-        // Also on the silent servers, whose reply may be all that was lost. What can't be
-        // released runs out.
+        // Release on the servers that timed out too: they may have granted it. If the release
+        // fails, the lock expires.
         let _ = claim.release().await;
         self.require_majority(&votes).map(|()| None)
     }
 
-    /// True if a majority says yes, false if so many say no that none can, else an error.
+    /// True if a majority says yes, false if a majority can no longer say yes, else an error.
     pub(super) async fn confirm(&self, request: &Request) -> Result<bool> {
         let votes = self.ask_all::<bool>(request).await;
         let count = |answer| {
@@ -123,7 +123,8 @@ impl Redlock {
         }
     }
 
-    /// Giving up on a server leaves its connection open, so a release queues behind a slow grant.
+    /// Sends to every server. A timeout leaves the connection open, so that a later release is
+    /// ordered after a slow grant.
     async fn ask_all<T: FromRedisValue>(&self, request: &Request) -> Vec<Result<T>> {
         let mut votes = Vec::new();
         for node in self.nodes.iter() {

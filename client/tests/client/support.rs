@@ -1,4 +1,4 @@
-//! A stand-in database, and waits that leave the runtime running.
+//! A fake database, and helpers that wait without blocking the runtime.
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};

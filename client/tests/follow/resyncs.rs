@@ -1,4 +1,4 @@
-//! Changes that the binlog doesn't spell out get the safe action.
+//! Changes that the binlog doesn't spell out cause a sweep.
 
 use testkit::{Mariadb, eventually};
 

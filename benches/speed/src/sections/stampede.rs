@@ -75,7 +75,7 @@ fn stampede(protocol: Protocol, clients: &mut [Client]) -> [f64; 3] {
     let visit = |client: &mut Client, place| {
         let arrival = start + ARRIVAL * place / READERS;
         sleep(arrival.saturating_duration_since(Instant::now()));
-        let visit = Reader {
+        let visit = StampedeClient {
             client,
             filled,
             commands: 0,
@@ -112,13 +112,13 @@ struct Visit {
     answered: Instant,
 }
 
-struct Reader<'a> {
+struct StampedeClient<'a> {
     client: &'a mut Client,
     filled: &'a OnceLock<Instant>,
     commands: u32,
 }
 
-impl Reader<'_> {
+impl StampedeClient<'_> {
     fn visit(mut self, protocol: Protocol, place: u32) -> Visit {
         let loaded = self.read(protocol, place);
         Visit {

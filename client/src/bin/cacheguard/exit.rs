@@ -41,6 +41,7 @@ impl Exit {
         })
     }
 
+    /// The status of the first cause that has one.
     pub fn for_error(error: &anyhow::Error) -> Self {
         error.chain().find_map(Self::of).unwrap_or(Self::Failed)
     }
@@ -99,7 +100,7 @@ pub fn report(error: &anyhow::Error, json: bool) -> ExitCode {
     exit.into()
 }
 
-/// A usage error quotes the word at fault, which may be a misplaced URL with its password.
+/// Hides a URL's login in a usage error, which quotes the offending argument.
 pub fn redact_credentials(mut error: clap::Error) -> clap::Error {
     use ContextKind::{InvalidArg, InvalidSubcommand, InvalidValue, Suggested};
     for kind in [InvalidArg, InvalidSubcommand, InvalidValue] {

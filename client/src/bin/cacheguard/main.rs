@@ -1,4 +1,4 @@
-//! The `cacheguard` command.
+//! The `cacheguard` command: parses the arguments and runs a subcommand.
 
 mod exit;
 mod follow;

@@ -44,7 +44,7 @@ pub async fn connect(opts: &Opts) -> anyhow::Result<Conn> {
     outcome.map_err(|error| error.context(format!("cannot connect to the database at {address}")))
 }
 
-/// Gives an error its exit status. `Unavailable` marks those that time may heal.
+/// Gives an error its exit status. Transient errors get `Unavailable`.
 pub fn classify_error(error: Error) -> anyhow::Error {
     /// Access denied to a database, a login, a table, a column, or for want of a privilege.
     const DENIED: [u16; 6] = [1044, 1045, 1142, 1143, 1227, 1698];

@@ -1,4 +1,4 @@
-//! The user's request to stop `load` or `follow`.
+//! Catches the signals that stop `load` and `follow`.
 
 use tokio::signal::unix::{SignalKind, signal};
 

@@ -1,4 +1,4 @@
-//! The stream of binlog events, and the places in it from which reading can resume.
+//! Streams binlog events, and tracks the last position from which reading can resume.
 
 use std::cmp::Ordering;
 use std::fmt;
@@ -36,20 +36,22 @@ const SESSION: &str = "SET @master_heartbeat_period = 250000000, \
     @source_heartbeat_period = 250000000, @mariadb_slave_capability = 4";
 const CANNOT_READ_BINLOG: u16 = 1236;
 
+/// A binlog file and an offset in it.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Position {
     pub file: String,
     pub offset: u64,
 }
 
-/// Tells a file from one of the same name on another server, or after a `RESET MASTER`.
+/// Distinguishes a binlog file from one of the same name on another server, or after `RESET
+/// MASTER`.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct FileIdentity {
     pub server_id: u32,
     created: u32,
 }
 
-/// A place between two transactions.
+/// A position between two transactions.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct ResumePoint {
     #[serde(flatten)]
@@ -63,6 +65,7 @@ pub struct ResumePoint {
 #[error("the binlog cannot be read on from {0}")]
 pub struct Gap(String);
 
+/// A replication connection.
 pub struct Binlog {
     stream: BinlogStream,
     /// Just past the last event.
@@ -106,7 +109,7 @@ impl Binlog {
         })
     }
 
-    /// Loses nothing if it is cancelled. `mark` then covers the event that it returns.
+    /// The next event, with `resume_point` updated for it. Cancellation safe.
     pub async fn next(&mut self) -> anyhow::Result<Event> {
         let event = match self.stream.next().await {
             Some(Err(Error::Server(error))) if error.code == CANNOT_READ_BINLOG => {
@@ -126,7 +129,8 @@ impl Binlog {
                 server_id: header.server_id(),
                 created: header.timestamp(),
             })?,
-            // The first only repeats the request, before its checksum can be told from its name.
+            // Skip the first ROTATE: it only echoes our request, and comes before the format event
+            // that says whether its name ends in a checksum.
             kind::ROTATE if self.has_begun => {
                 let rotate: RotateEvent = event.read_event()?;
                 self.identity = None;
@@ -141,7 +145,7 @@ impl Binlog {
                 if kind::GTIDS.contains(&other) {
                     self.set_resume_point();
                 }
-                // Events that the server makes up, or unpacks, have no position.
+                // Artificial and decompressed events have no position.
                 self.end.offset = self.end.offset.max(header.log_pos().into());
                 if other == kind::COMMIT {
                     self.set_resume_point();
@@ -175,7 +179,7 @@ impl Binlog {
     }
 }
 
-/// A file's number outgrows its six digits.
+/// Compares the names' lengths first, because a file's number can outgrow its six digits.
 impl Ord for Position {
     fn cmp(&self, other: &Self) -> Ordering {
         let own = (self.file.len(), &self.file, self.offset);

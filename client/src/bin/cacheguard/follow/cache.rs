@@ -16,6 +16,7 @@ const REQUESTS_PER_PIPELINE: usize = 2048;
 /// A filter of the default size in each of 16,384 slots would take 200 MB.
 const NEW_SHARD_CAPACITY: u64 = 64;
 
+/// The follower's writer to Redis.
 pub struct Cache {
     pub connection: Connection,
     pub settle: Duration,
@@ -64,8 +65,8 @@ impl Cache {
         Request::keyed("CACHE.INVALIDATE", key).option("SETTLE", settle_ms)
     }
 
-    /// Lets pass the refusals that leave nothing wrong, so that one key can't hold up the others:
-    /// a key of another type is no cache entry, and a guard that has no room disarms itself.
+    /// Ignores the errors that leave nothing stale, so that one key can't stall the others: a key
+    /// of another type is not a cache entry, and a guard that is out of memory disarms itself.
     pub fn ignore_if_harmless(&mut self, error: Error, key: &[u8]) -> Result<(), Error> {
         let Some(code @ ("WRONGTYPE" | "OOM")) = error.code() else {
             return Err(error);

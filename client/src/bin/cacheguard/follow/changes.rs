@@ -1,4 +1,4 @@
-//! What Redis has yet to be told.
+//! The invalidations, guard items and resyncs that a batch of binlog events calls for.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -6,7 +6,7 @@ use super::rows::{ColumnFormat, Image};
 use super::schema::{Guard, Table};
 use super::template::Unreadable;
 
-/// What a table's unseen changes may have made wrong.
+/// What must be resynced when a table has changed in ways that the binlog doesn't show.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum ResyncScope {
     /// Rows changed or vanished.
@@ -15,21 +15,23 @@ pub enum ResyncScope {
     KeysAndGuards,
 }
 
-/// By the table's place in the configuration, with the reason.
+/// The tables that need a resync, by index in the configuration, each with the reason to log.
 pub type Resyncs = BTreeMap<usize, (ResyncScope, String)>;
 
+/// Work that has not been sent to Redis yet.
 #[derive(Clone, Default)]
 pub struct Changes {
     pub keys: HashSet<Vec<u8>>,
-    /// By filter or shard.
+    /// Items to add, by filter or shard.
     pub items: HashMap<Vec<u8>, Vec<Vec<u8>>>,
-    /// The filters among those that are shards.
+    /// Which keys of `items` are shards.
     pub shards: HashSet<Vec<u8>>,
     pub resyncs: Resyncs,
     pub rows: u64,
 }
 
 impl Changes {
+    /// Records the keys and guard items of one changed row.
     pub fn add_row(
         &mut self,
         table: &Table,
@@ -60,6 +62,7 @@ impl Changes {
         self.items.entry(filter).or_default().push(item);
     }
 
+    /// Records that a table needs a resync. The wider scope wins.
     pub fn needs_resync(&mut self, table: usize, scope: ResyncScope, reason: impl ToString) {
         if self
             .resyncs

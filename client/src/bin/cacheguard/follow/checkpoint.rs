@@ -1,9 +1,9 @@
-//! How far the binlog has been applied, kept on every primary beside the writes that it covers.
+//! Stores the applied binlog position on every primary, beside the writes that it covers.
 //!
-//! A server loses writes only from the end of its history, so what survives a crash or a failover
-//! is a checkpoint and everything written before it. That holds only if a checkpoint never lands on
-//! a server that has recovered since the session began. Each recovery changes the replication id,
-//! so the ids are compared before a checkpoint is written, and again by the script that writes it.
+//! A crash or a failover loses only a server's latest writes, so if a checkpoint survives, so does
+//! everything before it. That holds only if no checkpoint is written to a server that has recovered
+//! since the session began. Each recovery changes the replication id, so the ids are compared
+//! before a checkpoint is written, and again by the script that writes it.
 
 use std::collections::BTreeMap;
 
@@ -20,13 +20,15 @@ use super::cache::Cache;
 use super::schema::Rules;
 use crate::pipeline;
 
-/// Reading the key also keeps it from being evicted as idle.
+/// Writes the checkpoint if the replication id is a known one. The `GET` also keeps the key from
+/// being evicted as idle.
 const STORE: &str = "\
     local id = string.match(redis.call('INFO', 'replication'), 'master_replid:(%x+)') \
     if string.find(ARGV[2], id, 1, true) and redis.call('GET', KEYS[1]) ~= ARGV[1] then \
         redis.call('SET', KEYS[1], ARGV[1]) \
     end";
 
+/// Where to resume, and which rules were applied up to there. Stored as JSON.
 #[derive(Serialize, Deserialize)]
 pub struct Checkpoint {
     #[serde(flatten)]
@@ -34,6 +36,7 @@ pub struct Checkpoint {
     pub rules: Rules,
 }
 
+/// Reads and writes one follower's checkpoint keys.
 pub struct Checkpoints {
     connection: Connection,
     name: String,
@@ -130,7 +133,8 @@ impl Checkpoints {
         Ok(())
     }
 
-    /// The last, because resharding takes a node's first slots.
+    /// Each primary's last slot, which is the least likely to move: resharding takes the first
+    /// ones.
     fn last_slots(&self, nodes: &[Node]) -> Vec<u16> {
         let mut last = BTreeMap::new();
         for slot in (0..slot::COUNT).rev() {

@@ -1,4 +1,4 @@
-//! The follower's TOML file.
+//! Parses and validates the follower's TOML file.
 
 use std::path::Path;
 use std::time::Duration;

@@ -1,4 +1,4 @@
-//! What the follower asks the database about its settings and tables.
+//! Queries the database's settings, binlog position and table definitions.
 
 use anyhow::Context;
 use mysql_async::prelude::Queryable;
@@ -93,7 +93,8 @@ impl Database {
 
     /// `None` if there is no such table.
     pub async fn define(&mut self, name: &TableName) -> anyhow::Result<Option<Definition>> {
-        // The catalogue hides foreign keys and columns from a user who lacks a privilege. This fails.
+        // `information_schema` silently hides foreign keys and columns from a user who lacks a
+        // privilege, whereas `SHOW CREATE TABLE` fails.
         let show = format!("SHOW CREATE TABLE {}", name.quoted());
         let shown: Option<Row> = match self.connection.query_first(show).await {
             Err(Error::Server(error)) if NO_SUCH_DATABASE_OR_TABLE.contains(&error.code) => None,

@@ -1,9 +1,9 @@
-//! `cacheguard follow`: keeps a cache and its guards right from a MySQL or MariaDB row binlog.
+//! `cacheguard follow`: keeps a cache and its guards in sync with a MySQL or MariaDB row binlog.
 //!
 //! `binlog` reads events, `translate` turns them into `changes`, and `cache` applies those. Every
-//! change is safe to repeat, so the cure for any outage is a new `session`, which starts from the
-//! `checkpoint` that Redis still has. Where the binlog can't say which rows changed, the table is
-//! in doubt: a `sweep` invalidates all its keys, and if rows may have appeared, disarms its guards.
+//! change is idempotent, so after any outage a new `session` starts from the `checkpoint` that
+//! Redis still has. Where the binlog doesn't say which rows changed, the table needs a resync:
+//! `sweep` invalidates all its keys, and disarms its guards if rows may have appeared.
 
 mod binlog;
 mod cache;
@@ -71,7 +71,7 @@ pub async fn run(args: Args, options: &Options) -> anyhow::Result<ExitCode> {
     }
 }
 
-/// Ends only on a fault that needs a person.
+/// Restarts the session with back-off. Returns only an error that retrying can't fix.
 async fn follow_through_outages(follower: &mut Follower<'_>, log: Log) -> anyhow::Error {
     let mut pause = FIRST_PAUSE;
     let mut last_message = String::new();
@@ -113,7 +113,7 @@ impl Log {
             true => serde_json::json!({ "time": time, "message": message }).to_string(),
             false => format!("{time} {}", message.replace(char::is_control, " ")),
         };
-        // A full disk or a closed pipe must not leave the cache stale.
+        // Ignore a failed write: a full disk or a closed pipe must not stop the follower.
         let _ = writeln!(std::io::stderr(), "{line}");
     }
 }

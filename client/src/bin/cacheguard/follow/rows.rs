@@ -1,4 +1,4 @@
-//! Cuts table map and row events into columns, without decoding any.
+//! Splits table map and row events into raw column values, without decoding them.
 //!
 //! The driver's own row decoder builds every value and a column list for each row, reads negative
 //! `MEDIUMINT`s as positive, and knows none of MariaDB's compressed forms.
@@ -25,6 +25,7 @@ pub enum ColumnFormat {
     OtherPrefixed(u8),
 }
 
+/// A table map event, which describes the table of the row events that follow.
 pub struct TableMap {
     pub id: u64,
     pub name: TableName,
@@ -48,7 +49,7 @@ pub struct RowsKind {
     partial_json: bool,
 }
 
-/// Each column is left out, NULL or a value.
+/// A row before or after a change. Each column is omitted (`None`), NULL (`Some(None)`) or a value.
 #[derive(Default)]
 pub struct Image<'a>(Vec<Option<Option<&'a [u8]>>>);
 
@@ -161,7 +162,7 @@ impl RowsKind {
         })
     }
 
-    /// Shows `visit` each row's old and new image. `None` if the event doesn't fit the layout.
+    /// Calls `visit` with each row's old and new image. `None` if the event doesn't fit the layout.
     pub fn for_each(
         self,
         event: &[u8],

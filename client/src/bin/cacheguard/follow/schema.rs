@@ -1,4 +1,4 @@
-//! The configuration, bound to the tables as the database has them now.
+//! Resolves the configuration against the database's current table definitions.
 
 use std::collections::BTreeSet;
 
@@ -17,6 +17,7 @@ use crate::exit::Exit;
 /// One fingerprint for each key template and guard, over the columns that it reads.
 pub type Rules = BTreeSet<u32>;
 
+/// The followed tables.
 #[derive(Clone)]
 pub struct Schema {
     /// In the order of the configuration.
@@ -141,7 +142,7 @@ impl Table {
         })
     }
 
-    /// Walks up from parent to parent.
+    /// Finds every ancestor table whose changes cascade to this one.
     async fn find_cascades(
         &mut self,
         database: &mut Database,
@@ -175,7 +176,7 @@ impl Table {
         Ok(())
     }
 
-    /// What may be wrong in Redis if it has been kept by the `known` rules alone.
+    /// The resync needed if only the `known` rules have been applied so far. `None` if none is new.
     pub fn scope_of_new_rules(&self, known: &Rules) -> Option<ResyncScope> {
         let new = self.rules().filter(|(rule, _)| !known.contains(rule));
         new.map(|(_, scope)| scope).max()

@@ -1,4 +1,5 @@
-//! One unbroken run: from the checkpoint that Redis has, until either side fails.
+//! The follower's main loop. A session runs from the stored checkpoint until Redis or the database
+//! fails.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -24,7 +25,7 @@ const CHECKPOINT_EVERY: Duration = Duration::from_millis(200);
 /// An idle database sends heartbeats, so this much silence is a dead connection.
 const DATABASE_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// What outlives a session.
+/// The state that is kept from one session to the next.
 pub struct Follower<'a> {
     config: &'a Config,
     redis: cacheguard_client::Config,
@@ -33,9 +34,9 @@ pub struct Follower<'a> {
     log: Log,
     from_now: bool,
     schema: Option<Schema>,
-    /// Why the checkpoint in Redis is of no use.
+    /// Set when the binlog can't be read from the stored checkpoint, with the reason.
     gap: Option<String>,
-    /// Those that got as far as a checkpoint.
+    /// How many sessions have written a checkpoint.
     pub sessions_begun: u64,
 }
 
@@ -45,7 +46,7 @@ struct Session<'a, 'b> {
     cache: Cache,
     checkpoints: Checkpoints,
     translator: Translator,
-    /// A sweep also answers the doubts of all events that were in the binlog when it began.
+    /// The binlog's end when each table was last swept. Earlier events need no further sweep.
     swept_to: HashMap<(usize, ResyncScope), Position>,
     last_checkpoint: Option<Instant>,
 }
@@ -69,6 +70,7 @@ impl<'a> Follower<'a> {
         }
     }
 
+    /// Validates the configuration and the binlog privileges, and changes nothing.
     pub async fn check(&mut self) -> anyhow::Result<()> {
         let schema = self.read_schema().await?;
         self.open(&schema.read_at, None).await.map(drop)
@@ -91,6 +93,7 @@ impl<'a> Follower<'a> {
         Ok(self.schema.insert(schema).clone())
     }
 
+    /// Runs one session, until it fails.
     pub async fn follow(&mut self) -> anyhow::Result<Infallible> {
         let connection = match &self.connection {
             Some(connection) => connection.clone(),
@@ -115,7 +118,7 @@ impl<'a> Follower<'a> {
         Err(error)
     }
 
-    /// With nobody adding new rows, the guards would block them.
+    /// Call before exiting: with no follower to add new rows, armed guards would block them.
     pub async fn disarm_guards(&self) {
         let Some(connection) = &self.connection else {
             return;
@@ -163,7 +166,7 @@ impl Session<'_, '_> {
         }
     }
 
-    /// Opens the binlog, and sweeps whatever no checkpoint vouches for.
+    /// Opens the binlog, and sweeps the tables and nodes that no checkpoint covers.
     async fn begin(&mut self, found: StoredCheckpoints) -> anyhow::Result<Binlog> {
         let gap = self.follower.gap.clone();
         let Some(Checkpoint {
@@ -194,7 +197,7 @@ impl Session<'_, '_> {
         Ok(binlog)
     }
 
-    /// Waits for one event, and takes those that have arrived with it. Stops at the first doubt.
+    /// Waits for one event, then takes those already received. Stops early when a resync is needed.
     async fn read_batch(&mut self, binlog: &mut Binlog) -> anyhow::Result<()> {
         let mut event = with_timeout(binlog.next()).await?;
         for count in 1.. {
@@ -218,6 +221,7 @@ impl Session<'_, '_> {
         Ok(())
     }
 
+    /// Reads the schema again, then sweeps these tables and any whose rules have changed.
     async fn resync(&mut self, mut resyncs: Resyncs) -> anyhow::Result<()> {
         let rules = self.schema.rules();
         let schema = self.follower.read_schema().await;
@@ -277,7 +281,8 @@ impl Session<'_, '_> {
             }
         }
         if !keys.is_empty() {
-            // A key that doesn't exist yet could still be filled with an old row.
+            // Wait out the settle window first: a key that the scan misses because it doesn't exist
+            // yet could still be filled with an old row.
             tokio::time::sleep(self.cache.settle).await;
             let count = sweep::invalidate(&mut self.cache, &keys, nodes).await?;
             log.write(format!("swept {count} keys"));

@@ -1,4 +1,5 @@
-//! The safe action for tables whose changed rows aren't known.
+//! Resyncs a table whose changed rows are unknown: invalidates all its keys, and disarms its
+//! guards.
 
 use cacheguard_client::redis::{Value, from_redis_value_ref};
 use cacheguard_client::{Connection, Error, Node, Request, slot};
@@ -14,7 +15,7 @@ use crate::scan::Scan;
 const KEYS_PER_SCAN: usize = 2000;
 const ENTRY_TYPE: &str = "cg-cached";
 
-/// Disarms what these primaries hold of a guard.
+/// Disarms the guard's filters that live on these primaries.
 pub async fn disarm(connection: &Connection, guard: &Guard, nodes: &[Node]) -> anyhow::Result<()> {
     let mut filters: Vec<Vec<u8>> = match &guard.shards {
         Some((shards, _)) => (0..slot::COUNT).map(|slot| shards.in_slot(slot)).collect(),
@@ -67,8 +68,10 @@ pub async fn invalidate(
     Ok(count)
 }
 
-/// `user:{name}` could stand for `user:7:session`, and invalidating a plain string deletes it.
-/// So a key that fits only with a colon in a column must also be an entry of the module's.
+/// Decides which scanned keys belong to a table.
+///
+/// `user:{name}` could match an unrelated `user:7:session`, and invalidating a plain string deletes
+/// it. So a key that matches only with a colon inside a column must also have the module's type.
 struct KeyMatcher {
     surely: Regex,
     possibly: Regex,
@@ -108,7 +111,7 @@ fn regex(keys: &[&Pattern], free_text: &str) -> Result<Regex, regex::Error> {
     Regex::new(&format!("^({})$", each.join("|")))
 }
 
-/// For the text that all the keys start with.
+/// A `SCAN MATCH` pattern for the prefix that all the keys share.
 fn glob(keys: &[&Pattern]) -> Option<String> {
     let shared = keys.iter().map(|key| key.prefix()).reduce(|one, other| {
         let pairs = one.chars().zip(other.chars());

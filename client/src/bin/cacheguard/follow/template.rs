@@ -1,4 +1,4 @@
-//! Key templates such as `user:{id}`, and what they become once their table is known.
+//! Parses key templates such as `user:{id}`, binds them to columns, and renders them for a row.
 
 use anyhow::{Context, bail, ensure};
 
@@ -6,6 +6,7 @@ use super::database::Column;
 use super::rows::{ColumnFormat, Image};
 use super::value::{Codec, Style};
 
+/// A template as configured, with its columns still by name.
 #[derive(serde::Deserialize)]
 #[serde(try_from = "String")]
 pub struct Template {
@@ -19,7 +20,7 @@ enum Part<C> {
     Column(C),
 }
 
-/// A template whose columns have been found.
+/// A template bound to a table's columns.
 #[derive(Clone)]
 pub struct Pattern {
     parts: Vec<Part<(usize, Codec)>>,

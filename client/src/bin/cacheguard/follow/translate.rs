@@ -1,4 +1,5 @@
-//! Turns binlog events into changes. What can't be read exactly becomes a doubt, never nothing.
+//! Turns binlog events into changes. An event that can't be read exactly causes a resync, and is
+//! never skipped.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -16,9 +17,11 @@ const IGNORABLE_FLAG: u16 = 0x80;
 const GTID_FLAGS_AT: usize = 12;
 const PREPARED_XA_FLAG: u8 = 0x40;
 
+/// Accumulates the changes of the events that it is given.
 #[derive(Default)]
 pub struct Translator {
     pub changes: Changes,
+    /// A parent table's definition changed, so the schema must be read again.
     pub saw_ddl: bool,
     maps: HashMap<u64, TableMap>,
     /// An XA transaction is logged when it is prepared, but readers see it only once it commits.
@@ -35,7 +38,7 @@ struct Xa {
 }
 
 impl Translator {
-    /// `mark` is the start of the event's transaction.
+    /// Translates one event. `resume_point` is the start of its transaction.
     pub fn read(&mut self, event: &Event, resume_point: &Option<ResumePoint>, schema: &Schema) {
         let (header, data) = (event.header(), event.data());
         let event_type = header.event_type_raw();
@@ -66,7 +69,7 @@ impl Translator {
         }
     }
 
-    /// The start of the oldest transaction that a new session would have to read again.
+    /// The start of the oldest prepared XA transaction. The checkpoint must not pass it.
     pub fn oldest_prepared_xa(&self) -> Option<&ResumePoint> {
         self.prepared.first()?.start.as_ref()
     }

@@ -11,6 +11,7 @@ use super::database::Column;
 use super::rows::{ColumnFormat, decimal_groups};
 use super::sql;
 
+/// The suffix of a template's column, as in `{id:hex}`.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Style {
     Plain,
@@ -20,6 +21,7 @@ pub enum Style {
     Raw,
 }
 
+/// How to format one column's value.
 #[derive(Clone)]
 pub enum Codec {
     Integer { unsigned: bool },
@@ -169,7 +171,8 @@ impl Codec {
     }
 }
 
-/// By number. Zero is what a lenient server stores for a value that isn't in the list.
+/// The labels by index. Index 0 is the empty string, which a non-strict server stores for an
+/// invalid value.
 fn enum_labels(column: &Column) -> anyhow::Result<Vec<String>> {
     // The catalogue shows a character outside the basic plane as '?'.
     ensure!(

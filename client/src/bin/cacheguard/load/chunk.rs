@@ -1,19 +1,20 @@
-//! Ids on their way to the server.
+//! Batches ids into chunks for `GUARD.LOAD`.
 
-/// Large enough to make a round trip cheap, small enough not to hold other clients up.
+/// Large enough to amortise a round trip, small enough not to stall the server's other clients.
 const CHUNK_BYTES: usize = 256 << 10;
-/// Each early id touches a new page of a large filter, and costs the server fifty times as much.
-/// So those go in small chunks, until there have been about six for each page.
+/// The first ids each fault in a new page of a large filter, which costs the server fifty times as
+/// much. So chunks stay small until about six ids per page have been sent.
 const EARLY_CHUNK_BYTES: usize = 4 << 10;
 const CAPACITY_PER_EARLY_ID: u64 = 500;
 
 const BYTE_ORDER_MARKS: [&[u8]; 3] = [b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff"];
 
+/// A batch of ids.
 #[derive(Default)]
 pub struct Chunk {
-    /// One id a line, as `GUARD.LOAD` takes them.
+    /// One id per line, as `GUARD.LOAD` takes them.
     pub lines: Vec<u8>,
-    /// Ids that `GUARD.LOAD` would split, trim, skip or refuse.
+    /// Ids that `GUARD.LOAD` would split, trim, skip or refuse. They are sent with `GUARD.ADD`.
     pub not_line_safe: Vec<Vec<u8>>,
     pub count: u64,
     bytes: usize,
@@ -21,6 +22,7 @@ pub struct Chunk {
 }
 
 impl Chunk {
+    /// The first chunk for a filter of this capacity.
     pub fn first(capacity: u64) -> Self {
         Self {
             early_ids_left: capacity / CAPACITY_PER_EARLY_ID,
@@ -42,13 +44,14 @@ impl Chunk {
         self.bytes += id.len() + 1;
     }
 
-    /// `lines` are `count` ids that aren't awkward, each with its LF.
+    /// Appends `count` line-safe ids, each ending in LF.
     pub fn push_lines(&mut self, lines: &[u8], count: u64) {
         self.lines.extend_from_slice(lines);
         self.count += count;
         self.bytes += lines.len();
     }
 
+    /// Returns the chunk if it is ready to send, and leaves an empty one in its place.
     pub fn take_if_full(&mut self) -> Option<Self> {
         let full = if self.early_ids_left > 0 {
             EARLY_CHUNK_BYTES

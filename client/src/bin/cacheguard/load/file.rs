@@ -1,4 +1,4 @@
-//! Ids from a file or a pipe: one a line, or a column of a table.
+//! Reads ids from a file or a pipe: one per line, or a column of a table.
 
 use std::io::{BufRead, BufReader, IsTerminal, Read};
 use std::os::fd::AsFd;
@@ -38,12 +38,13 @@ fn encoding(label: &str) -> Result<&'static Encoding, &'static str> {
         .ok_or("try windows-1252, utf-16le, gbk or shift_jis")
 }
 
+/// An open file or pipe of ids.
 pub struct File {
     name: String,
     file: std::fs::File,
     format: Format,
     verbatim: bool,
-    /// Roughly, and unknown for a pipe.
+    /// An estimate. `None` for a pipe.
     pub line_count: Option<u64>,
 }
 
@@ -70,6 +71,7 @@ impl File {
         })
     }
 
+    /// Sends all ids to `chunks`, starting with the empty chunk `first`. Blocks the thread.
     pub fn read(self, first: Chunk, chunks: &Sender<Chunk>) -> anyhow::Result<Counts> {
         let outcome = self.read_ids(first, chunks);
         outcome.map_err(|error| Exit::BadInput.because(format!("{}: {error:#}", self.name)))
@@ -102,7 +104,7 @@ impl File {
     }
 }
 
-/// From samples all over the file, so that the filter gets the right size and need not grow.
+/// Samples the whole file, so that the filter can be sized up front and need not grow.
 fn estimate_lines(file: &std::fs::File) -> std::io::Result<Option<u64>> {
     const SAMPLES: u64 = 256;
     let metadata = file.metadata()?;
@@ -123,6 +125,7 @@ fn estimate_lines(file: &std::fs::File) -> std::io::Result<Option<u64>> {
     ))
 }
 
+/// Turns records into chunks of checked ids.
 #[derive(Default)]
 struct IdReader {
     header: Option<Header>,
@@ -150,7 +153,7 @@ impl IdReader {
         Ok(self.counts)
     }
 
-    /// False at the end.
+    /// Reads one record, or a run of plain lines. False at the end.
     fn read_some(&mut self, records: &mut Records<impl BufRead>) -> anyhow::Result<bool> {
         if let Some(header) = self.header {
             return self.read_row(records, header);
@@ -166,7 +169,8 @@ impl IdReader {
         Ok(true)
     }
 
-    /// Takes the leading lines that need no cleaning in one piece, and gives their size and number.
+    /// The fast path: copies the leading lines that need no cleaning. Returns their bytes and
+    /// count.
     fn take_plain_lines(&mut self, text: &[u8]) -> (usize, u64) {
         let (mut size, mut count) = (0, 0);
         for end in memchr_iter(b'\n', id::plain_prefix(text)) {
@@ -204,7 +208,7 @@ impl IdReader {
         Ok(true)
     }
 
-    /// False if the cell is empty.
+    /// Cleans a cell and adds its id to the chunk. False if the cell is empty.
     fn take(&mut self, cell: &[u8], whole_line: bool) -> anyhow::Result<bool> {
         let is_exact = self.verbatim || id::is_plain(cell);
         let id = match is_exact {
@@ -225,13 +229,14 @@ impl IdReader {
     }
 }
 
-/// Whether a row that is not as wide as the header has its id in place. False if it is blank.
+/// Checks a row whose width differs from the header's. False if it is blank, and an error if its id
+/// may be in the wrong column.
 fn fits(records: &Records<impl BufRead>, header: Header) -> anyhow::Result<bool> {
     if records.cells().all(is_blank) {
         return Ok(false);
     }
-    // A cell too many or too few moves the cells after it, and with a lone cell the delimiter
-    // may have changed.
+    // An extra or missing cell shifts those after it. A single cell may be a whole row that uses
+    // another delimiter.
     let (cells, columns) = (records.width(), header.width);
     let first = records.cell(0);
     let in_place = match cells {

@@ -1,4 +1,4 @@
-//! Finds a table's delimiter and its column of ids, below whatever title it has.
+//! Finds a table's header row, delimiter and id column, skipping any title lines.
 
 use anyhow::bail;
 
@@ -8,6 +8,7 @@ use super::records::{NO_DELIMITER, Records};
 pub const DELIMITERS: [u8; 4] = *b",;\t|";
 const LINES_SEARCHED: u64 = 50;
 
+/// Where the header is, and how the rows below it are laid out.
 #[derive(Clone, Copy)]
 pub struct Header {
     pub line: u64,

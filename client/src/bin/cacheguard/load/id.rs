@@ -1,4 +1,4 @@
-//! Decides which id a cell stands for. A misread id blocks a real row, so doubt is an error.
+//! Cleans and validates ids. A misread id would block a real row, so an ambiguous one is an error.
 
 use std::sync::LazyLock;
 
@@ -25,7 +25,7 @@ static REFORMATTED: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!("^({})$", forms.join("|"))).expect("the pattern is valid")
 });
 
-/// Also the marks that editors and web pages leave: byte-order marks, zero widths, Ctrl-Z.
+/// Whitespace, and what editors and web pages leave: byte-order marks, zero-width marks, Ctrl-Z.
 pub fn is_padding(c: char) -> bool {
     c.is_whitespace()
         || matches!(
@@ -40,12 +40,12 @@ pub fn show(text: &[u8]) -> String {
     format!("{text:?}")
 }
 
-/// Most ids need no closer look than this.
+/// Whether the id has only ASCII letters, digits, `-`, `_` and `:`, and so needs no cleaning.
 pub fn is_plain(cell: &[u8]) -> bool {
     cell.iter().fold(true, |all, &b| all & is_plain_byte(b))
 }
 
-/// A start of `text` that holds only plain ids and LFs. Whole blocks let the check be vectorised.
+/// A prefix of `text` that holds only plain ids and LFs. Whole blocks let the check be vectorised.
 pub fn plain_prefix(text: &[u8]) -> &[u8] {
     const BLOCK: usize = 32;
     let is_plain_block = |block: &&[u8; BLOCK]| {
@@ -60,7 +60,8 @@ fn is_plain_byte(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() | (byte == b'-') | (byte == b'_') | (byte == b':')
 }
 
-/// The id without its padding. `whole_line` says that no delimiter or quote has set it apart.
+/// Trims the id, and refuses one that looks damaged. `whole_line` is true for an unquoted line that
+/// was not split into cells.
 pub fn clean(cell: &[u8], whole_line: bool) -> anyhow::Result<&[u8]> {
     ensure!(!cell.contains(&0), NOT_TEXT);
     let text = str::from_utf8(cell)
@@ -91,8 +92,8 @@ pub fn clean(cell: &[u8], whole_line: bool) -> anyhow::Result<&[u8]> {
     Ok(id.as_bytes())
 }
 
-/// Padding may be part of a text, and an editor may have split its accents off. Loading each
-/// reading is no guess, since a spare item blocks nothing.
+/// Other spellings to load too: with the padding, which may be part of a text id, and in Unicode
+/// NFC. An extra item in a filter never blocks a row, so loading them all is safe.
 pub fn alternate_forms(cell: &[u8], id: &[u8]) -> impl Iterator<Item = Vec<u8>> {
     let padded = (id.len() < cell.len() && !is_number(id)).then(|| cell.into());
     let decomposed = str::from_utf8(id)
@@ -113,7 +114,7 @@ fn is_number(id: &[u8]) -> bool {
     id.iter().all(u8::is_ascii_digit)
 }
 
-/// Notices a file whose long numbers all end in zeros where a spreadsheet would have put them.
+/// Detects a file whose long numbers were all rounded to 15 digits by a spreadsheet.
 #[derive(Default)]
 pub struct RoundingDetector {
     example: Vec<u8>,
@@ -122,7 +123,7 @@ pub struct RoundingDetector {
 }
 
 impl RoundingDetector {
-    /// Real ids end in this many zeros in all once in a million files.
+    /// The chance that real ids have this many such zeros and no other digit is one in a million.
     const TOO_MANY_ZEROS: usize = 6;
 
     pub fn observe(&mut self, id: &[u8]) {

@@ -1,6 +1,6 @@
-//! `cacheguard load`: fills a second generation of a guard, and swaps it in only once it is whole.
+//! `cacheguard load`: fills a second generation of a guard, and arms it once it is complete.
 //!
-//! A source (`file` or `query`) sends chunks of ids down a short queue to the `rebuild`.
+//! A source (`file` or `query`) sends chunks of ids through a bounded channel to `rebuild`.
 
 mod chunk;
 mod file;
@@ -123,7 +123,8 @@ async fn fill(rebuild: &mut Rebuild<'_>, source: Source, args: &Args) -> anyhow:
     let first = Chunk::first(rebuild.capacity(expected));
     let (counts, ()) =
         tokio::try_join!(source.read(first, chunks), rebuild.load(queue, &progress))?;
-    // Ctrl-C also ends the program that feeds a pipe: let the signal be seen before the end is.
+    // Ctrl-C also kills the pipe's producer. Give the signal time to arrive, or the end of input
+    // would look like success.
     tokio::time::sleep(Duration::from_millis(1)).await;
     require_enough(
         counts.ids,
@@ -133,7 +134,7 @@ async fn fill(rebuild: &mut Rebuild<'_>, source: Source, args: &Args) -> anyhow:
     Ok(counts)
 }
 
-/// When the program that feeds a pipe dies, its reader sees an ordinary end.
+/// Refuses too few ids. When a pipe's producer dies, its reader sees an ordinary end of input.
 fn require_enough(ids: u64, least: Option<u64>, before_pipe: Option<u64>) -> anyhow::Result<()> {
     let fault = match (least, before_pipe) {
         (Some(least), _) if ids < least => format!("read {ids} ids, but --min-items is {least}"),

@@ -1,4 +1,5 @@
-//! The server's side of a load: a second generation of one filter, or of one in every slot.
+//! Sends a load to Redis: `GUARD.REBUILD`, `GUARD.LOAD` and `GUARD.ARM`, for one filter or for one
+//! per slot.
 
 use anyhow::Context;
 use cacheguard_client::redis::from_redis_value_ref;
@@ -45,6 +46,7 @@ pub struct GuardOptions {
     keep: bool,
 }
 
+/// A new generation of a guard. Call `plan`, `begin` and `load`, then `arm` or `cancel`.
 pub struct Rebuild<'a> {
     connection: Connection,
     guard_options: &'a GuardOptions,
@@ -60,7 +62,7 @@ struct Shard {
 }
 
 impl<'a> Rebuild<'a> {
-    /// Looks at the guard as it is, and changes nothing.
+    /// Reads the current size of each shard. Changes nothing.
     pub async fn plan(
         connection: Connection,
         filter: &str,
@@ -102,6 +104,7 @@ impl<'a> Rebuild<'a> {
             .unwrap_or(old.max(expected.unwrap_or(0)))
     }
 
+    /// Starts a rebuild of every shard, sized for about `expected` ids.
     pub async fn begin(&mut self, expected: Option<u64>) -> anyhow::Result<()> {
         let count = self.shards.len() as u64;
         let request = |shard| self.guard_options.request(shard, count, expected);
@@ -120,6 +123,7 @@ impl<'a> Rebuild<'a> {
         Ok(())
     }
 
+    /// Sends chunks until the channel closes.
     pub async fn load(
         &self,
         mut queue: Receiver<Chunk>,
@@ -143,6 +147,7 @@ impl<'a> Rebuild<'a> {
         Ok(pipeline::run(&self.connection, &requests).await?)
     }
 
+    /// The requests for a chunk. When sharded, ids wait in their slot's buffer until it is full.
     fn distribute(&self, chunk: Chunk, buffers: &mut [Vec<u8>]) -> Vec<Request> {
         let Some(prefix) = &self.guard_options.key_prefix else {
             let adds = chunk.not_line_safe.iter().map(|id| self.shards[0].add(id));
@@ -168,7 +173,8 @@ impl<'a> Rebuild<'a> {
         requests
     }
 
-    /// The ids have been counted already, and a shard may rightly have none.
+    /// Swaps the new generation in. `MINITEMS 0`, since the total is checked and a shard may be
+    /// empty.
     pub async fn arm(&self) -> anyhow::Result<()> {
         let arm = |shard: &Shard| {
             let request = Request::keyed("GUARD.ARM", &shard.key).arg("TOKEN");
@@ -182,7 +188,7 @@ impl<'a> Rebuild<'a> {
         armed.context("the guard may still be the old one")
     }
 
-    /// Frees the half-built generations. If the server is out of reach, the next load does.
+    /// Frees the unfinished generations. If that fails, the next load frees them.
     pub async fn cancel(&self) {
         let cancel = |s: &Shard| Some(Request::keyed("GUARD.CANCEL", &s.key).arg(s.token?));
         let _ = self
@@ -216,7 +222,8 @@ impl Shard {
         }
     }
 
-    /// With room for new rows. `None` leaves it to the server, which is too generous for a shard.
+    /// The capacity to ask for, with headroom. `None` keeps the server's default, which would be
+    /// too large for a shard.
     fn capacity_for(&self, expected: Option<u64>, shards: u64) -> Option<u64> {
         if shards == 1 {
             let wanted = expected.map(|ids| ids + ids / 10);
@@ -232,7 +239,7 @@ impl Shard {
         request.arg(self.token).arg(lines).repeatable()
     }
 
-    /// Reaches the new generation as well as the old.
+    /// `GUARD.ADD` writes to the new generation as well as the old.
     fn add(&self, id: &[u8]) -> Request {
         Request::keyed("GUARD.ADD", &self.key).arg(id).repeatable()
     }

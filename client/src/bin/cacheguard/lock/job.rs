@@ -1,8 +1,8 @@
-//! The locked command, and every process it starts.
+//! Starts, signals and stops the locked command and all its descendants.
 //!
-//! The command gets a process group of its own, except at a terminal, where that would keep it
-//! from reading the keyboard. Processes that leave the group, as `timeout` and `setsid` do, are
-//! found by descent.
+//! The command gets its own process group, except at a terminal, where that would keep it from
+//! reading the keyboard. Processes that leave the group, as `timeout` and `setsid` do, are found by
+//! walking the process tree.
 
 use std::io::{ErrorKind, Write};
 use std::os::unix::process::CommandExt;
@@ -16,13 +16,15 @@ use super::processes;
 use super::signals::{Received, STOPPING, Signals};
 use crate::exit::Exit;
 
-/// Is told whom to kill, and does so when its input ends: that is, when we have died.
+/// A shell script that reads a pid, and kills it when its stdin closes, which means that we died.
 const DEAD_MANS_SWITCH: &str =
     r#"read -r target || exit; read -r never; kill -s KILL -- "$target""#;
 const POLL: Duration = Duration::from_millis(10);
-/// A process that is stuck in the kernel, or isn't ours to signal, may never go.
+/// How long to wait after `SIGKILL`. A process stuck in the kernel, or another user's, may never
+/// exit.
 const LONGEST_KILL: Duration = Duration::from_secs(5);
 
+/// How the command ended.
 #[derive(Clone, Copy)]
 pub enum Termination {
     Status(i32),
@@ -38,6 +40,7 @@ impl Termination {
     }
 }
 
+/// The running command.
 pub struct Job {
     leader: Pid,
     own_group: bool,
@@ -79,7 +82,7 @@ impl Job {
             asked_to_stop |= STOPPING.contains(&signal);
             match signal {
                 Signal::CHILD => self.reap(),
-                // The command has had it already, and a second Ctrl-C often means "abort".
+                // The terminal sent it to the command too, and a second Ctrl-C often means "abort".
                 _ if from_keyboard && !self.own_group => {}
                 _ if STOPPING.contains(&signal) => self.signal_all(signal),
                 _ => send(self.leader, signal),
@@ -106,7 +109,7 @@ impl Job {
         }
     }
 
-    /// Ends the watch. Merely dropping the job kills the command.
+    /// Disables the dead man's switch. Dropping the job without this kills the command.
     pub fn detach(mut self) {
         // It fails only if the switch has been killed already.
         let _ = self.switch.kill().and_then(|()| self.switch.wait());
@@ -165,7 +168,7 @@ fn spawn(command: &mut Command) -> anyhow::Result<Pid> {
         })
 }
 
-/// In a group of its own, so that signals meant for us or for the command pass it by.
+/// Runs in its own process group, so that signals for us or for the command don't reach it.
 fn dead_mans_switch() -> std::io::Result<Child> {
     Command::new("/bin/sh")
         .args(["-c", DEAD_MANS_SWITCH])

@@ -137,7 +137,7 @@ impl Args {
     }
 }
 
-/// How the command ended, or `None` if it was stopped for want of the lock.
+/// How the command ended, or `None` if we stopped it because the lock was lost.
 async fn supervise(args: &Args, lock: &LockGuard) -> anyhow::Result<Option<Termination>> {
     let mut signals = Signals::listen().context("cannot listen for signals")?;
     let mut command = Command::new(&args.command[0]);
@@ -145,7 +145,7 @@ async fn supervise(args: &Args, lock: &LockGuard) -> anyhow::Result<Option<Termi
         .args(&args.command[1..])
         .env("CACHEGUARD_FENCE", lock.token().to_string());
     let mut job = Job::start(command)?;
-    // With this much notice, the command is dead by the time an unreachable lock runs out.
+    // Stop this early when renewals fail, so that the command is dead before the lock expires.
     let notice = args.grace.min(args.ttl / 3);
     let termination = tokio::select! {
         termination = job.finish(&mut signals, args.grace) => Some(termination),

@@ -1,11 +1,11 @@
-//! What the system knows of our processes. Without Linux's `/proc` the answers are empty.
+//! Inspects the process tree and signal masks. Without Linux's `/proc` the results are empty.
 
 use std::collections::HashMap;
 use std::fs;
 
 use rustix::process::{Pid, Signal, getpgrp, getpid};
 
-/// Makes orphaned descendants our children, so that none drops out of sight.
+/// Makes us a subreaper, so that orphaned descendants can still be found.
 pub fn adopt_orphans() -> std::io::Result<()> {
     #[cfg(target_os = "linux")]
     rustix::process::set_child_subreaper(Some(getpid()))?;

@@ -1,4 +1,4 @@
-//! The signals that are passed on to the command.
+//! Receives the signals that are forwarded to the locked command.
 
 use rustix::process::Signal;
 use signal_hook::iterator::{SignalsInfo, exfiltrator::WithOrigin};

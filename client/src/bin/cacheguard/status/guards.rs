@@ -1,4 +1,4 @@
-//! Finding guards, and summing up the shards of each.
+//! Finds guards, and sums up the health of each one's shards.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,12 +9,13 @@ use cacheguard_client::{Connection, Node};
 use crate::guard_info::GuardInfo;
 use crate::scan::Scan;
 
-/// `users{7}` may be a filter in its own right. This many such names are the shards of one.
+/// `users{7}` may be an ordinary filter. Only this many such names count as a sharded guard.
 const FEWEST_SHARDS: usize = slot::COUNT as usize / 4;
 const KEYS_PER_SCAN: usize = 1000;
 
 type Key = Vec<u8>;
 
+/// One guard's row of the report.
 #[derive(Default, serde::Serialize)]
 pub struct Health {
     pub name: String,
@@ -81,7 +82,7 @@ impl Health {
     }
 }
 
-/// A name stands for the filter of that name, or else for its shards.
+/// Inspects these guards. Each name is tried as a single filter, then as a sharded guard.
 pub async fn named(connection: &Connection, names: &[String]) -> anyhow::Result<Vec<Health>> {
     let mut guards = Vec::new();
     for name in names.iter().map(String::as_bytes) {
@@ -101,6 +102,7 @@ pub async fn named(connection: &Connection, names: &[String]) -> anyhow::Result<
     Ok(guards)
 }
 
+/// Scans the primaries for filters, and inspects them all.
 pub async fn discover(connection: &Connection, primaries: &[Node]) -> anyhow::Result<Vec<Health>> {
     let mut families = BTreeMap::<Option<Key>, BTreeSet<Key>>::new();
     for node in primaries {

@@ -1,4 +1,4 @@
-//! The report as people read it.
+//! Formats the report as text.
 
 use std::fmt::{self, Display, Formatter};
 

@@ -11,6 +11,7 @@ pub struct TableName {
     pub table: String,
 }
 
+/// A logged statement, classified by what it can change.
 #[derive(Debug, PartialEq)]
 pub enum Statement {
     Harmless,
@@ -22,6 +23,7 @@ pub enum Statement {
     Write,
 }
 
+/// A statement that creates, alters, renames, empties or drops tables.
 #[derive(Debug, PartialEq)]
 pub struct Ddl {
     pub tables: Vec<TableName>,

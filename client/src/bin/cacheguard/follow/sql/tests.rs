@@ -1,3 +1,5 @@
+//! Tests of how logged statements are classified.
+
 use super::*;
 
 /// What the statement means for `shop.users`, whose guard holds `id`.

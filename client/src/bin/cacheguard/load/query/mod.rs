@@ -1,7 +1,8 @@
-//! Ids from a database query.
+//! Reads ids from a database query.
 //!
-//! A transaction that added its row to the guard before the rebuild began, and commits after the
-//! scan began, would be in neither. So the scan waits until those transactions have ended.
+//! A transaction may add its row to the guard before the rebuild begins, and commit after the scan
+//! begins. Its row would be missing from the new generation, so the scan first waits for the open
+//! transactions to end.
 
 mod mysql;
 mod postgres;
@@ -21,6 +22,7 @@ use postgres::Postgres;
 /// InnoDB refreshes its list of transactions only once nobody has read it for 100 ms.
 const POLL: Duration = Duration::from_millis(150);
 
+/// A validated query, with its database connection.
 pub struct Query {
     database: Database,
     sql: String,
@@ -32,7 +34,7 @@ enum Database {
     Postgres(Postgres),
 }
 
-/// An open transaction: the session that a user would end, and what tells it from the next one.
+/// An open transaction: its session id, and a value that differs for that session's next one.
 type Transaction = (String, String);
 
 impl Query {
@@ -99,6 +101,7 @@ impl Database {
     }
 }
 
+/// Collects a query's rows into chunks.
 struct RowSink<'a> {
     chunks: &'a Sender<Chunk>,
     chunk: Chunk,
@@ -124,7 +127,7 @@ async fn send(chunks: &Sender<Chunk>, chunk: Chunk) -> anyhow::Result<()> {
     chunks.send(chunk).await.map_err(|_| anyhow!("stopped"))
 }
 
-/// `unclear` says of each column what type it has, if drivers disagree on its text.
+/// Requires one column. `ambiguous` names each column's type if drivers format it differently.
 fn require_id_column(ambiguous: &[Option<String>], verbatim: bool) -> anyhow::Result<()> {
     let fault = match ambiguous {
         [Some(kind)] if !verbatim => format!(

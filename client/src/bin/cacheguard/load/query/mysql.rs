@@ -1,4 +1,4 @@
-//! The scan of a MySQL or MariaDB database.
+//! Runs the id query on MySQL or MariaDB, and lists the open transactions there.
 
 use std::collections::HashSet;
 
@@ -36,7 +36,7 @@ impl Mysql {
         })
     }
 
-    /// The list comes from a cache. It is fresh if it shows the very query that asks for it.
+    /// InnoDB caches `innodb_trx`. Retry until it shows our own query, which proves it is fresh.
     pub async fn open_transactions(&mut self) -> anyhow::Result<HashSet<Transaction>> {
         const ATTEMPTS: u32 = 100;
         for _ in 0..ATTEMPTS {

@@ -1,4 +1,4 @@
-//! The scan of a PostgreSQL database.
+//! Runs the id query on PostgreSQL, and lists the open transactions there.
 
 use std::collections::HashSet;
 use std::net::IpAddr;
@@ -16,7 +16,7 @@ use crate::exit::Exit;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// With row security on, the scan would miss rows without a word; with it off, it fails.
+/// With `row_security` off, a query that a policy would filter fails instead of omitting rows.
 const SESSION: &str = "SET default_transaction_read_only = on; SET row_security = off; \
     SET DateStyle = ISO";
 
@@ -72,7 +72,7 @@ impl Postgres {
 }
 
 fn configure(url: &str) -> anyhow::Result<Config> {
-    // Certificates are always verified, so the driver has no word for it.
+    // The driver doesn't parse `verify-full`, but our TLS settings always verify certificates.
     let url = url.replace("sslmode=verify-full", "sslmode=require");
     let bad_url = |why| Exit::Usage.because(format!("bad database URL: {:#}", classify_error(why)));
     let mut config: Config = url.parse().map_err(bad_url)?;
