@@ -119,6 +119,13 @@ impl<R: BufRead> Records<R> {
         // The parser takes a quote for an opening one only if no space comes before it.
         let open = start + count_spaces(self.text[start..].iter());
         let quoted = self.quoting && self.text[open] == b'"';
+        // Nothing to split: a lone id, or an empty line, which the parser would skip.
+        if !quoted && (self.delimiter == NO_DELIMITER || self.text.len() == 1) {
+            self.values.clone_from(&self.text);
+            let span = 0..self.text.len() - 1;
+            self.cells.push(Cell { span, quoted });
+            return Ok(self.text.len());
+        }
         let (next, length) = self.parse_cell(if quoted { open } else { start }, start)?;
         let mut cell = Cell {
             span: start..start + length,
@@ -134,10 +141,6 @@ impl<R: BufRead> Records<R> {
     /// Parses one cell from `text[from..]` into `values[to..]`, reading more lines while a quote is
     /// open. Returns the offset after its delimiter or line end, and the length of its value.
     fn parse_cell(&mut self, mut from: usize, to: usize) -> anyhow::Result<(usize, usize)> {
-        // The parser would skip an empty line, but callers count it as a record.
-        if self.text.len() == 1 {
-            return Ok((1, 0));
-        }
         let mut length = 0;
         loop {
             if self.values.len() < self.text.len() {
