@@ -1,4 +1,5 @@
-//! Reading through the cache, and writing around it.
+//! The read-through cache. `lookup` queries the server, `lease` runs a loader, `flight` merges
+//! concurrent reads, `local` caches in the process, and `write` invalidates.
 
 mod flight;
 mod lease;
@@ -17,17 +18,17 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::time::deadline;
 use crate::{Connection, Error, Guard};
-use flight::{Answer, Flights, Moment, Turn};
+use flight::{Answer, FlightLock, Flights, LogicalTime};
 use lease::Lease;
-use local::Local;
-use lookup::{Found, Lookup};
+use local::LocalCache;
+use lookup::{Lookup, LookupResult};
 pub use options::{CacheOptions, LocalOptions, Row};
 pub use write::WriteError;
 
-/// How many keys may be waited for on the server at once, each on its own connection. Others poll.
-const MAX_PARKED: usize = 128;
+/// How many reads may block on the server at once, each on its own connection. Others poll.
+const MAX_BLOCKED: usize = 128;
 
-/// A read-through cache. Clones share their loads and their first level.
+/// A read-through cache. Clones share their loads and their in-process cache.
 #[derive(Clone)]
 pub struct Cache(Arc<Shared>);
 
@@ -35,10 +36,11 @@ struct Shared {
     connection: Connection,
     options: CacheOptions,
     flights: Flights,
-    parking: Semaphore,
-    local: Option<Arc<Local>>,
+    block_permits: Semaphore,
+    local: Option<Arc<LocalCache>>,
 }
 
+/// Why a read gave no answer. `E` is the loader's error.
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError<E> {
     /// This caller's own loader failed.
@@ -47,19 +49,20 @@ pub enum ReadError<E> {
     /// [`CacheOptions::wait`] ran out behind a load, a write, a back-off or a full budget.
     #[error("the key is still being loaded or written")]
     Busy,
-    /// The loader was not run: an outage of the cache must not become one of the database.
+    /// Redis failed. The loader was not run, so that a cache outage doesn't overload the database.
     #[error(transparent)]
     Server(#[from] Error),
 }
 
 impl Cache {
+    /// Makes a cache. Clone it to share it: separate caches don't merge their reads.
     pub fn new(connection: &Connection, options: CacheOptions) -> Self {
         let local = options.local.as_ref();
         Self(Arc::new(Shared {
             connection: connection.clone(),
             flights: Flights::default(),
-            parking: Semaphore::new(MAX_PARKED),
-            local: local.map(|bounds| Local::new(connection, bounds, options.idle)),
+            block_permits: Semaphore::new(MAX_BLOCKED),
+            local: local.map(|bounds| LocalCache::new(connection, bounds, options.idle)),
             options,
         }))
     }
@@ -109,22 +112,22 @@ impl Cache {
         if let Some(value) = self.0.local.as_ref().and_then(|local| local.get(key)) {
             return Ok(Some(value));
         }
-        let (arrival, deadline) = (Moment::now(), deadline(self.options().wait));
+        let (arrival, deadline) = (LogicalTime::now(), deadline(self.options().wait));
         let lookup = Lookup {
             cache: self.clone(),
             key: Bytes::copy_from_slice(key),
             guard: guard.map(|(guard, item)| (guard.filter_for(key), item.into())),
         };
-        let seat = self.0.flights.join(&lookup.key);
+        let flight = self.0.flights.join(&lookup.key);
         // A caller whose time runs out in the queue still asks once, by itself.
-        let mut turn = timeout_at(deadline, seat.turn()).await.ok();
-        let latest = turn.as_deref().and_then(Option::as_ref);
+        let mut lock = timeout_at(deadline, flight.lock()).await.ok();
+        let latest = lock.as_deref().and_then(Option::as_ref);
         if let Some(answer) = latest.filter(|answer| answer.as_of > arrival) {
             return Ok(answer.outcome.clone()?);
         }
-        let answer = answer(&lookup, deadline, loader, &mut turn).await?;
+        let answer = answer(&lookup, deadline, loader, &mut lock).await?;
         let outcome = answer.outcome.clone();
-        if let Some(latest) = turn.as_deref_mut() {
+        if let Some(latest) = lock.as_deref_mut() {
             *latest = Some(answer);
         }
         Ok(outcome?)
@@ -147,27 +150,28 @@ impl Cache {
     }
 }
 
-/// Gives up the turn if the lease lapses: those behind would wait for an answer they can't use.
+/// Reads the key, and loads it if granted the lease. Releases `lock` early if the lease is lost,
+/// since the callers queued behind could not use that answer.
 async fn answer<V: Into<Row> + Send + 'static, E: Display + Send + 'static>(
     lookup: &Lookup,
     deadline: Instant,
     loader: impl Future<Output = Result<Option<V>, E>> + Send + 'static,
-    turn: &mut Option<Turn>,
+    lock: &mut Option<FlightLock>,
 ) -> Result<Answer, ReadError<E>> {
     let (outcome, as_of) = match lookup.run(deadline).await {
-        Ok((Found::Value(value), asked)) => (Ok(Some(value)), asked),
-        Ok((Found::NoRow, asked)) => (Ok(None), asked),
-        Ok((Found::Refresh(value, lease), asked)) => {
+        Ok((LookupResult::Value(value), asked)) => (Ok(Some(value)), asked),
+        Ok((LookupResult::NoRow, asked)) => (Ok(None), asked),
+        Ok((LookupResult::Refresh(value, lease), asked)) => {
             tokio::spawn(refresh(lookup.key.clone(), lease, loader));
             (Ok(Some(value)), asked)
         }
-        Ok((Found::Load(lease), _)) => {
-            let loaded = lease.load(loader, || *turn = None).await;
+        Ok((LookupResult::Load(lease), _)) => {
+            let loaded = lease.load(loader, || *lock = None).await;
             return loaded.map_err(ReadError::Loader);
         }
-        Ok((Found::Busy { .. }, _)) => return Err(ReadError::Busy),
-        // Everyone in the queue has sat through this outage already.
-        Err(error) => (Err(error), Moment::now()),
+        Ok((LookupResult::Busy { .. }, _)) => return Err(ReadError::Busy),
+        // Share the error with the queued callers, or each would wait out the timeout again.
+        Err(error) => (Err(error), LogicalTime::now()),
     };
     Ok(Answer { outcome, as_of })
 }

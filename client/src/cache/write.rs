@@ -1,4 +1,4 @@
-//! Keeping the cache right when the database changes.
+//! Invalidation, and write marks around a database transaction.
 
 use bytes::Bytes;
 use redis::{FromRedisValue, Value};
@@ -9,6 +9,7 @@ use super::Cache;
 use crate::time::millis;
 use crate::{Error, Request, Result};
 
+/// Why [`Cache::write`] failed. `T` is the transaction's output.
 #[derive(Debug, thiserror::Error)]
 pub enum WriteError<T> {
     /// The transaction was not run.
@@ -24,9 +25,9 @@ pub enum WriteError<T> {
 type Mark = (Bytes, u64);
 
 impl Cache {
-    /// Drops the value and voids every load in flight. Call it after the database has committed.
+    /// Drops the value and revokes every lease on it. Call it after the database has committed.
     pub async fn invalidate(&self, key: impl AsRef<[u8]>) -> Result<()> {
-        let request = self.settling(Request::keyed("CACHE.INVALIDATE", &key));
+        let request = self.with_settle(Request::keyed("CACHE.INVALIDATE", &key));
         let outcome = self.connection().query(&request).await;
         self.forget(key.as_ref());
         outcome
@@ -63,8 +64,9 @@ impl Cache {
         }
     }
 
-    /// A mark can't be extended, but marks can overlap. A renewal is never cut short: a mark
-    /// whose token was not heard would hold readers up after the write.
+    /// Renews marks by taking new ones and ending the old, since a mark can't be extended. A
+    /// renewal is never cancelled midway: a mark whose token we missed would block readers after
+    /// the write.
     async fn keep_marked(&self, keys: &[Bytes], marks: &mut Vec<Mark>, over: &Notify) {
         let interval = self.options().write_mark / 3;
         while timeout(interval, over.notified()).await.is_err() {
@@ -98,15 +100,16 @@ impl Cache {
     }
 
     async fn end(&self, marks: &[Mark]) -> Result<()> {
-        let end =
-            |(key, token): &Mark| self.settling(Request::keyed("CACHE.ENDWRITE", key).arg(token));
+        let end = |(key, token): &Mark| {
+            self.with_settle(Request::keyed("CACHE.ENDWRITE", key).arg(token))
+        };
         let requests: Vec<_> = marks.iter().map(end).collect();
         let replies = self.connection().pipeline(&requests).await;
         marks.iter().for_each(|(key, _)| self.forget(key));
         replies.into_iter().try_for_each(|reply| reply.map(drop))
     }
 
-    fn settling(&self, request: Request) -> Request {
+    fn with_settle(&self, request: Request) -> Request {
         let settle = self.options().settle.map(millis);
         request.option("SETTLE", settle).repeatable()
     }

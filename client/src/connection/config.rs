@@ -1,4 +1,4 @@
-//! Where the servers are and how to log in.
+//! Connection settings: addresses, credentials, TLS and timeouts.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -20,10 +20,15 @@ pub struct Config {
     /// The primary's name, when the seeds are Sentinels.
     pub(super) service: Option<String>,
     pub(super) database: u32,
+    /// The ACL user.
     pub user: Option<String>,
+    /// The password of that user, or of the default one.
     pub password: Option<String>,
+    /// The ACL user on the Sentinels.
     pub sentinel_user: Option<String>,
+    /// The password on the Sentinels.
     pub sentinel_password: Option<String>,
+    /// `None` for plain TCP.
     pub tls: Option<Tls>,
     /// The longest wait for a connection or for a reply. 5 s by default.
     pub timeout: Duration,
@@ -34,8 +39,11 @@ pub struct Config {
 /// PEM files, named as in `redis-cli`. Without `cacert` the system's authorities are trusted.
 #[derive(Clone, Debug, Default)]
 pub struct Tls {
+    /// The certificate authority to trust.
     pub cacert: Option<PathBuf>,
+    /// The client certificate.
     pub cert: Option<PathBuf>,
+    /// Its private key, unless that is in the certificate's file.
     pub key: Option<PathBuf>,
     /// Accept a trusted certificate that was issued for another host name, as `redis-cli` does.
     pub any_hostname: bool,
@@ -62,15 +70,20 @@ impl Config {
         })
     }
 
-    pub(super) fn server_dialer(&self) -> Result<Dialer> {
-        self.dialer(&self.user, &self.password, self.database)
+    pub(super) fn server_connector(&self) -> Result<Connector> {
+        self.connector(&self.user, &self.password, self.database)
     }
 
-    pub(super) fn sentinel_dialer(&self) -> Result<Dialer> {
-        self.dialer(&self.sentinel_user, &self.sentinel_password, 0)
+    pub(super) fn sentinel_connector(&self) -> Result<Connector> {
+        self.connector(&self.sentinel_user, &self.sentinel_password, 0)
     }
 
-    fn dialer(&self, user: &Option<String>, password: &Option<String>, db: u32) -> Result<Dialer> {
+    fn connector(
+        &self,
+        user: &Option<String>,
+        password: &Option<String>,
+        db: u32,
+    ) -> Result<Connector> {
         let mut login = RedisConnectionInfo::default()
             .set_protocol(ProtocolVersion::RESP3)
             .set_skip_set_lib_name()
@@ -86,7 +99,7 @@ impl Config {
             Some(tls) => Some((tls.clone(), tls.read_files()?)),
             None => None,
         };
-        Ok(Dialer {
+        Ok(Connector {
             login,
             tls,
             timeout: self.timeout,
@@ -142,14 +155,14 @@ fn certificates(path: &Path) -> Result<Vec<u8>> {
     read::<CertificateDer>(path, "certificate")
 }
 
-/// All it takes to connect to any node of one deployment.
-pub(super) struct Dialer {
+/// The credentials and TLS settings for connecting to any node of one deployment.
+pub(super) struct Connector {
     login: RedisConnectionInfo,
     tls: Option<(Tls, TlsCertificates)>,
     pub timeout: Duration,
 }
 
-impl Dialer {
+impl Connector {
     pub fn client(&self, address: &Address) -> redis::RedisResult<redis::Client> {
         let info = self
             .transport(address)
@@ -186,6 +199,7 @@ impl Dialer {
     deprecated,
     reason = "ring lacks post-quantum key exchange, but builds in seconds anywhere"
 )]
+/// Installs ring as rustls's provider, unless the application has installed one.
 fn choose_crypto_provider() {
     let _ = rustls::crypto::ring::default_provider().install_default();
 }

@@ -1,4 +1,4 @@
-//! A held lock, and the watchdog that keeps it.
+//! A held lock, and the watchdog task that renews it.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use crate::time::left_until;
 #[must_use = "dropping the guard releases the lock"]
 pub struct LockGuard {
     token: u64,
-    /// In the past once the lock is lost, and then for good.
+    /// Once the lock is lost, this stays in the past.
     valid_until: watch::Receiver<Instant>,
     /// Stops its task when dropped.
     watchdog: JoinSet<()>,
@@ -25,7 +25,7 @@ impl LockGuard {
     pub(super) fn new(claim: Arc<Claim>, token: u64, valid_until: Instant) -> Self {
         let (validity, valid_until) = watch::channel(valid_until);
         let mut watchdog = JoinSet::new();
-        watchdog.spawn(keep(claim.clone(), validity));
+        watchdog.spawn(run_watchdog(claim.clone(), validity));
         Self {
             token,
             valid_until,
@@ -34,7 +34,8 @@ impl LockGuard {
         }
     }
 
-    /// The fence. Send it with every write, and have the resource refuse one lower than it has seen.
+    /// The fencing token. Send it with every write, and have the resource refuse one lower than it
+    /// has seen.
     pub fn token(&self) -> u64 {
         self.token
     }
@@ -44,6 +45,7 @@ impl LockGuard {
         left_until(*self.valid_until.borrow())
     }
 
+    /// False once the lock is lost.
     pub fn is_held(&self) -> bool {
         !self.validity().is_zero()
     }
@@ -76,7 +78,7 @@ impl LockGuard {
     }
 }
 
-async fn keep(claim: Arc<Claim>, validity: watch::Sender<Instant>) {
+async fn run_watchdog(claim: Arc<Claim>, validity: watch::Sender<Instant>) {
     let due = |valid_until: Instant| {
         Instant::now() + left_until(valid_until).saturating_sub(claim.ttl * 2 / 3)
     };

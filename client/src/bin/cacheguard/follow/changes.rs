@@ -1,39 +1,41 @@
-//! What Redis has yet to be told.
+//! The invalidations, guard items and resyncs that a batch of binlog events calls for.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use super::rows::{Image, Stored};
+use super::rows::{ColumnFormat, Image};
 use super::schema::{Guard, Table};
 use super::template::Unreadable;
 
-/// What a table's unseen changes may have made wrong.
+/// What must be resynced when a table has changed in ways that the binlog doesn't show.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Scope {
+pub enum ResyncScope {
     /// Rows changed or vanished.
     Keys,
     /// Rows may also have appeared.
     KeysAndGuards,
 }
 
-/// By the table's place in the configuration, with the reason.
-pub type Doubts = BTreeMap<usize, (Scope, String)>;
+/// The tables that need a resync, by index in the configuration, each with the reason to log.
+pub type Resyncs = BTreeMap<usize, (ResyncScope, String)>;
 
+/// Work that has not been sent to Redis yet.
 #[derive(Clone, Default)]
 pub struct Changes {
     pub keys: HashSet<Vec<u8>>,
-    /// By filter or shard.
+    /// Items to add, by filter or shard.
     pub items: HashMap<Vec<u8>, Vec<Vec<u8>>>,
-    /// The filters among those that are shards.
+    /// Which keys of `items` are shards.
     pub shards: HashSet<Vec<u8>>,
-    pub doubts: Doubts,
+    pub resyncs: Resyncs,
     pub rows: u64,
 }
 
 impl Changes {
+    /// Records the keys and guard items of one changed row.
     pub fn add_row(
         &mut self,
         table: &Table,
-        layout: &[Stored],
+        layout: &[ColumnFormat],
         [old, new]: [Option<&Image>; 2],
     ) -> Result<(), Unreadable> {
         self.rows += 1;
@@ -60,18 +62,19 @@ impl Changes {
         self.items.entry(filter).or_default().push(item);
     }
 
-    pub fn doubt(&mut self, table: usize, scope: Scope, reason: impl ToString) {
+    /// Records that a table needs a resync. The wider scope wins.
+    pub fn needs_resync(&mut self, table: usize, scope: ResyncScope, reason: impl ToString) {
         if self
-            .doubts
+            .resyncs
             .get(&table)
             .is_none_or(|(known, _)| *known < scope)
         {
-            self.doubts.insert(table, (scope, reason.to_string()));
+            self.resyncs.insert(table, (scope, reason.to_string()));
         }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.rows == 0 && self.doubts.is_empty()
+        self.rows == 0 && self.resyncs.is_empty()
     }
 
     pub fn merge(&mut self, other: Self) {
@@ -80,8 +83,8 @@ impl Changes {
         for (filter, items) in other.items {
             self.items.entry(filter).or_default().extend(items);
         }
-        for (table, (scope, reason)) in other.doubts {
-            self.doubt(table, scope, reason);
+        for (table, (scope, reason)) in other.resyncs {
+            self.needs_resync(table, scope, reason);
         }
         self.rows += other.rows;
     }
@@ -91,7 +94,7 @@ impl Changes {
 fn entry(
     guard: &Guard,
     row: &Image,
-    layout: &[Stored],
+    layout: &[ColumnFormat],
 ) -> Result<Option<[Vec<u8>; 2]>, Unreadable> {
     let filter = match &guard.shards {
         Some((shards, key)) => key.render(row, layout)?.map(|key| shards.for_key(&key)),

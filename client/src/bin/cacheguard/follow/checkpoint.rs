@@ -1,9 +1,9 @@
-//! How far the binlog has been applied, kept on every primary beside the writes that it covers.
+//! Stores the applied binlog position on every primary, beside the writes that it covers.
 //!
-//! A server loses writes only from the end of its history, so what survives a crash or a failover
-//! is a checkpoint and everything written before it. That holds only if a checkpoint never lands on
-//! a server that has recovered since the session began. Each recovery changes the replication id,
-//! so the ids are compared before a checkpoint is written, and again by the script that writes it.
+//! A crash or a failover loses only a server's latest writes, so if a checkpoint survives, so does
+//! everything before it. That holds only if no checkpoint is written to a server that has recovered
+//! since the session began. Each recovery changes the replication id, so the ids are compared
+//! before a checkpoint is written, and again by the script that writes it.
 
 use std::collections::BTreeMap;
 
@@ -12,26 +12,31 @@ use cacheguard_client::redis::{cmd, from_redis_value_ref};
 use cacheguard_client::slot::{self, Shards};
 use cacheguard_client::{Connection, Error, Node, Request};
 use futures_util::future::try_join_all;
+use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 
-use super::binlog::Mark;
-use super::cache::{Cache, REQUESTS_A_PIPELINE};
+use super::binlog::ResumePoint;
+use super::cache::Cache;
 use super::schema::Rules;
+use crate::pipeline;
 
-/// Reading the key also keeps it from being evicted as idle.
+/// Writes the checkpoint if the replication id is a known one. The `GET` also keeps the key from
+/// being evicted as idle.
 const STORE: &str = "\
     local id = string.match(redis.call('INFO', 'replication'), 'master_replid:(%x+)') \
     if string.find(ARGV[2], id, 1, true) and redis.call('GET', KEYS[1]) ~= ARGV[1] then \
         redis.call('SET', KEYS[1], ARGV[1]) \
     end";
 
+/// Where to resume, and which rules were applied up to there. Stored as JSON.
 #[derive(Serialize, Deserialize)]
 pub struct Checkpoint {
     #[serde(flatten)]
-    pub mark: Mark,
+    pub resume_point: ResumePoint,
     pub rules: Rules,
 }
 
+/// Reads and writes one follower's checkpoint keys.
 pub struct Checkpoints {
     connection: Connection,
     name: String,
@@ -41,14 +46,17 @@ pub struct Checkpoints {
 }
 
 /// What Redis has at the start of a session.
-pub struct Found {
+pub struct StoredCheckpoints {
     /// The oldest that any primary has.
     pub checkpoint: Option<Checkpoint>,
     pub nodes_without: Vec<Node>,
 }
 
 impl Checkpoints {
-    pub async fn open(connection: &Connection, name: &str) -> anyhow::Result<(Self, Found)> {
+    pub async fn open(
+        connection: &Connection,
+        name: &str,
+    ) -> anyhow::Result<(Self, StoredCheckpoints)> {
         let mut nodes = connection.primaries().await?;
         let mut this = Self {
             connection: connection.clone(),
@@ -64,7 +72,7 @@ impl Checkpoints {
             .map(|&slot| this.address_of(slot))
             .collect();
         nodes.retain(|node| !holders.contains(&node.to_string()));
-        let found = Found {
+        let found = StoredCheckpoints {
             checkpoint: oldest(stored.into_values()),
             nodes_without: nodes,
         };
@@ -77,16 +85,15 @@ impl Checkpoints {
         } else {
             slot::COUNT - 1
         };
-        let slots: Vec<u16> = (first..slot::COUNT).collect();
+        let slots = first..slot::COUNT;
+        let get = |slot| Request::keyed("GET", self.key(slot));
+        let requests: Vec<_> = slots.clone().map(get).collect();
+        let mut replies = pipeline::outcomes(&self.connection, &requests).zip(stream::iter(slots));
         let mut stored = BTreeMap::new();
-        for slots in slots.chunks(REQUESTS_A_PIPELINE) {
-            let get = |&slot: &u16| Request::keyed("GET", self.key(slot));
-            let requests: Vec<_> = slots.iter().map(get).collect();
-            for (&slot, reply) in slots.iter().zip(self.connection.pipeline(&requests).await) {
-                let text: Option<Vec<u8>> = from_redis_value_ref(&reply?)?;
-                let checkpoint = text.and_then(|text| serde_json::from_slice(&text).ok());
-                stored.extend(checkpoint.map(|checkpoint| (slot, checkpoint)));
-            }
+        while let Some((reply, slot)) = replies.next().await {
+            let text: Option<Vec<u8>> = from_redis_value_ref(&reply?)?;
+            let checkpoint = text.and_then(|text| serde_json::from_slice(&text).ok());
+            stored.extend(checkpoint.map(|checkpoint| (slot, checkpoint)));
         }
         Ok(stored)
     }
@@ -120,13 +127,14 @@ impl Checkpoints {
         for outcome in self.connection.pipeline(&requests).await {
             outcome
                 .map(drop)
-                .or_else(|error| cache.excuse(error, self.name.as_bytes()))?;
+                .or_else(|error| cache.ignore_if_harmless(error, self.name.as_bytes()))?;
         }
         self.slots = slots;
         Ok(())
     }
 
-    /// The last, because resharding takes a node's first slots.
+    /// Each primary's last slot, which is the least likely to move: resharding takes the first
+    /// ones.
     fn last_slots(&self, nodes: &[Node]) -> Vec<u16> {
         let mut last = BTreeMap::new();
         for slot in (0..slot::COUNT).rev() {
@@ -154,10 +162,15 @@ impl Checkpoints {
 fn oldest(mut checkpoints: impl Iterator<Item = Checkpoint>) -> Option<Checkpoint> {
     let first = checkpoints.next()?;
     checkpoints.try_fold(first, |one, other| {
-        let same_server = one.mark.origin.server_id == other.mark.origin.server_id;
+        let same_server =
+            one.resume_point.identity.server_id == other.resume_point.identity.server_id;
         same_server.then(|| Checkpoint {
             rules: &one.rules & &other.rules,
-            mark: std::cmp::min_by_key(one.mark, other.mark, |mark| mark.position.clone()),
+            resume_point: std::cmp::min_by_key(
+                one.resume_point,
+                other.resume_point,
+                |resume_point| resume_point.position.clone(),
+            ),
         })
     })
 }

@@ -1,11 +1,12 @@
-//! Key templates such as `user:{id}`, and what they become once their table is known.
+//! Parses key templates such as `user:{id}`, binds them to columns, and renders them for a row.
 
 use anyhow::{Context, bail, ensure};
 
 use super::database::Column;
-use super::rows::{Image, Stored};
+use super::rows::{ColumnFormat, Image};
 use super::value::{Codec, Style};
 
+/// A template as configured, with its columns still by name.
 #[derive(serde::Deserialize)]
 #[serde(try_from = "String")]
 pub struct Template {
@@ -19,7 +20,7 @@ enum Part<C> {
     Column(C),
 }
 
-/// A template whose columns have been found.
+/// A template bound to a table's columns.
 #[derive(Clone)]
 pub struct Pattern {
     parts: Vec<Part<(usize, Codec)>>,
@@ -76,7 +77,11 @@ impl Template {
 
 impl Pattern {
     /// `None` if a column is NULL: such a row has no key.
-    pub fn render(&self, row: &Image, layout: &[Stored]) -> Result<Option<Vec<u8>>, Unreadable> {
+    pub fn render(
+        &self,
+        row: &Image,
+        layout: &[ColumnFormat],
+    ) -> Result<Option<Vec<u8>>, Unreadable> {
         let mut key = Vec::with_capacity(32);
         for part in &self.parts {
             match part {

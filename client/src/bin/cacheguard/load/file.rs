@@ -1,4 +1,4 @@
-//! Ids from a file or a pipe: one a line, or a column of a table.
+//! Reads ids from a file or a pipe: one per line, or a column of a table.
 
 use std::io::{BufRead, BufReader, IsTerminal, Read};
 use std::os::fd::AsFd;
@@ -11,10 +11,10 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use memchr::memchr_iter;
 use tokio::sync::mpsc::Sender;
 
-use super::Tally;
+use super::Counts;
 use super::chunk::Chunk;
 use super::header::{self, Header};
-use super::id::{self, Rounding};
+use super::id::{self, RoundingDetector};
 use super::records::{NO_DELIMITER, Records};
 use crate::exit::Exit;
 
@@ -38,12 +38,13 @@ fn encoding(label: &str) -> Result<&'static Encoding, &'static str> {
         .ok_or("try windows-1252, utf-16le, gbk or shift_jis")
 }
 
+/// An open file or pipe of ids.
 pub struct File {
     name: String,
     file: std::fs::File,
     format: Format,
     verbatim: bool,
-    /// Roughly, and unknown for a pipe.
+    /// An estimate. `None` for a pipe.
     pub line_count: Option<u64>,
 }
 
@@ -70,12 +71,13 @@ impl File {
         })
     }
 
-    pub fn read(self, first: Chunk, chunks: &Sender<Chunk>) -> anyhow::Result<Tally> {
+    /// Sends all ids to `chunks`, starting with the empty chunk `first`. Blocks the thread.
+    pub fn read(self, first: Chunk, chunks: &Sender<Chunk>) -> anyhow::Result<Counts> {
         let outcome = self.read_ids(first, chunks);
         outcome.map_err(|error| Exit::BadInput.because(format!("{}: {error:#}", self.name)))
     }
 
-    fn read_ids(&self, first: Chunk, chunks: &Sender<Chunk>) -> anyhow::Result<Tally> {
+    fn read_ids(&self, first: Chunk, chunks: &Sender<Chunk>) -> anyhow::Result<Counts> {
         let mut text = DecodeReaderBytesBuilder::new()
             .encoding(self.format.encoding)
             .bom_override(true)
@@ -91,18 +93,18 @@ impl File {
         }
         let text = BufReader::with_capacity(BUFFER_BYTES, head.chain(text));
         let delimiter = header.map_or(NO_DELIMITER, |header| header.delimiter);
-        let reader = Reader {
+        let reader = IdReader {
             header,
             verbatim: self.verbatim,
             chunk: first,
-            ..Reader::default()
+            ..IdReader::default()
         };
         let quoting = header.is_some() || !self.verbatim;
         reader.read(Records::new(text, delimiter, quoting), chunks)
     }
 }
 
-/// From samples all over the file, so that the filter gets the right size and need not grow.
+/// Samples the whole file, so that the filter can be sized up front and need not grow.
 fn estimate_lines(file: &std::fs::File) -> std::io::Result<Option<u64>> {
     const SAMPLES: u64 = 256;
     let metadata = file.metadata()?;
@@ -123,21 +125,22 @@ fn estimate_lines(file: &std::fs::File) -> std::io::Result<Option<u64>> {
     ))
 }
 
+/// Turns records into chunks of checked ids.
 #[derive(Default)]
-struct Reader {
+struct IdReader {
     header: Option<Header>,
     verbatim: bool,
-    rounding: Rounding,
+    rounding: RoundingDetector,
     chunk: Chunk,
-    tally: Tally,
+    counts: Counts,
 }
 
-impl Reader {
+impl IdReader {
     fn read(
         mut self,
         mut records: Records<impl BufRead>,
         chunks: &Sender<Chunk>,
-    ) -> anyhow::Result<Tally> {
+    ) -> anyhow::Result<Counts> {
         let send = |chunk| chunks.blocking_send(chunk).map_err(|_| anyhow!("stopped"));
         while self
             .read_some(&mut records)
@@ -147,10 +150,10 @@ impl Reader {
         }
         self.rounding.check()?;
         send(self.chunk)?;
-        Ok(self.tally)
+        Ok(self.counts)
     }
 
-    /// False at the end.
+    /// Reads one record, or a run of plain lines. False at the end.
     fn read_some(&mut self, records: &mut Records<impl BufRead>) -> anyhow::Result<bool> {
         if let Some(header) = self.header {
             return self.read_row(records, header);
@@ -159,26 +162,27 @@ impl Reader {
         if count > 0 {
             records.skip(lines, count);
         } else if records.advance()? {
-            self.take(&records.cell(0), !records.is_quoted(0))?;
+            self.take(records.cell(0), !records.is_quoted(0))?;
         } else {
             return Ok(false);
         }
         Ok(true)
     }
 
-    /// Takes the leading lines that need no cleaning in one piece, and gives their size and number.
+    /// The fast path: copies the leading lines that need no cleaning. Returns their bytes and
+    /// count.
     fn take_plain_lines(&mut self, text: &[u8]) -> (usize, u64) {
         let (mut size, mut count) = (0, 0);
-        for end in memchr_iter(b'\n', id::plain_start(text)) {
+        for end in memchr_iter(b'\n', id::plain_prefix(text)) {
             if end == size {
                 break;
             } else if !self.verbatim {
-                self.rounding.see(&text[size..end]);
+                self.rounding.observe(&text[size..end]);
             }
             (size, count) = (end + 1, count + 1);
         }
         self.chunk.push_lines(&text[..size], count);
-        self.tally.ids += count;
+        self.counts.ids += count;
         (size, count)
     }
 
@@ -198,13 +202,13 @@ impl Reader {
             return Ok(true);
         }
         let whole_line = header.width == 1 && !records.is_quoted(0);
-        if !self.take(&records.cell(header.index), whole_line)? {
-            self.tally.rows_without_id += u64::from(!records.cells().all(|cell| is_blank(&cell)));
+        if !self.take(records.cell(header.index), whole_line)? {
+            self.counts.rows_without_id += u64::from(!records.cells().all(is_blank));
         }
         Ok(true)
     }
 
-    /// False if the cell is empty.
+    /// Cleans a cell and adds its id to the chunk. False if the cell is empty.
     fn take(&mut self, cell: &[u8], whole_line: bool) -> anyhow::Result<bool> {
         let is_exact = self.verbatim || id::is_plain(cell);
         let id = match is_exact {
@@ -214,36 +218,37 @@ impl Reader {
         if id.is_empty() {
             return Ok(false);
         } else if !self.verbatim {
-            self.rounding.see(id);
+            self.rounding.observe(id);
         }
         self.chunk.push(id);
         if !is_exact {
-            id::other_readings(cell, id).for_each(|spare| self.chunk.push(&spare));
+            id::alternate_forms(cell, id).for_each(|form| self.chunk.push(&form));
         }
-        self.tally.ids += 1;
+        self.counts.ids += 1;
         Ok(true)
     }
 }
 
-/// Whether a row that is not as wide as the header has its id in place. False if it is blank.
+/// Checks a row whose width differs from the header's. False if it is blank, and an error if its id
+/// may be in the wrong column.
 fn fits(records: &Records<impl BufRead>, header: Header) -> anyhow::Result<bool> {
-    if records.cells().all(|cell| is_blank(&cell)) {
+    if records.cells().all(is_blank) {
         return Ok(false);
     }
-    // A cell too many or too few moves the cells after it, and with a lone cell the delimiter
-    // may have changed.
+    // An extra or missing cell shifts those after it. A single cell may be a whole row that uses
+    // another delimiter.
     let (cells, columns) = (records.width(), header.width);
     let first = records.cell(0);
     let in_place = match cells {
         1 => header.index == 0 && !first.iter().any(|byte| header::DELIMITERS.contains(byte)),
         _ if cells < columns => header.index < cells,
-        _ => records.cells().skip(columns).all(|cell| is_blank(&cell)),
+        _ => records.cells().skip(columns).all(is_blank),
     };
     ensure!(
         in_place,
         "the header on line {} has {columns} columns, but the row that starts {} has {cells}",
         header.line,
-        id::show(&first)
+        id::show(first)
     );
     Ok(true)
 }

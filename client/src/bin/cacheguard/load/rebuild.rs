@@ -1,20 +1,20 @@
-//! The server's side of a load: a second generation of one filter, or of one in every slot.
-
-use std::collections::HashMap;
+//! Sends a load to Redis: `GUARD.REBUILD`, `GUARD.LOAD` and `GUARD.ARM`, for one filter or for one
+//! per slot.
 
 use anyhow::Context;
-use cacheguard_client::redis::{Value, from_redis_value_ref};
+use cacheguard_client::redis::from_redis_value_ref;
 use cacheguard_client::slot::{self, Shards};
-use cacheguard_client::{Connection, Error, Request};
+use cacheguard_client::{Connection, Request};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use indicatif::ProgressBar;
 use tokio::sync::mpsc::Receiver;
 
 use super::chunk::Chunk;
+use crate::guard_info::GuardInfo;
+use crate::pipeline::{self, REQUESTS_PER_PIPELINE};
 
 /// The server works on one chunk while the next is on its way.
 const CHUNKS_IN_FLIGHT: usize = 3;
-const REQUESTS_A_PIPELINE: usize = 1024;
 /// A shard's ids are gathered up to this size, so all shards together take about 32 MiB.
 const SHARD_BUFFER_BYTES: usize = 1024;
 const SMALLEST_SHARD: u64 = 64;
@@ -22,7 +22,7 @@ const DEFAULT_CAPACITY: u64 = 10_000;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Guard")]
-pub struct Shape {
+pub struct GuardOptions {
     /// Shard the guard by slot, for cache keys that are this text and then the id
     #[arg(long, value_name = "TEXT")]
     key_prefix: Option<String>,
@@ -46,9 +46,10 @@ pub struct Shape {
     keep: bool,
 }
 
+/// A new generation of a guard. Call `plan`, `begin` and `load`, then `arm` or `cancel`.
 pub struct Rebuild<'a> {
     connection: Connection,
-    shape: &'a Shape,
+    guard_options: &'a GuardOptions,
     /// One filter, or one for each slot, in order.
     shards: Vec<Shard>,
 }
@@ -61,29 +62,24 @@ struct Shard {
 }
 
 impl<'a> Rebuild<'a> {
-    /// Looks at the guard as it is, and changes nothing.
+    /// Reads the current size of each shard. Changes nothing.
     pub async fn plan(
         connection: Connection,
         filter: &str,
-        shape: &'a Shape,
+        guard_options: &'a GuardOptions,
     ) -> anyhow::Result<Self> {
-        let keys: Vec<Vec<u8>> = if shape.key_prefix.is_some() {
+        let keys: Vec<Vec<u8>> = if guard_options.key_prefix.is_some() {
             let shards = Shards::new(filter)?;
             (0..slot::COUNT).map(|slot| shards.in_slot(slot)).collect()
         } else {
             vec![filter.into()]
         };
-        let mut shards = Vec::new();
-        for keys in keys.chunks(REQUESTS_A_PIPELINE) {
-            let requests = keys.iter().map(|key| Request::keyed("GUARD.INFO", key));
-            let replies = run(&connection, requests.map(Request::repeatable).collect()).await?;
-            for (key, info) in keys.iter().zip(replies) {
-                shards.push(Shard::new(key, &info)?);
-            }
-        }
+        let infos = GuardInfo::fetch(&connection, &keys).await?;
+        let shards = keys.into_iter().zip(infos);
+        let shards = shards.map(|(key, info)| Shard::new(key, info)).collect();
         Ok(Self {
             connection,
-            shape,
+            guard_options,
             shards,
         })
     }
@@ -103,18 +99,21 @@ impl<'a> Rebuild<'a> {
             .iter()
             .map(|shard| shard.old_capacity)
             .sum::<u64>();
-        self.shape
+        self.guard_options
             .capacity
             .unwrap_or(old.max(expected.unwrap_or(0)))
     }
 
+    /// Starts a rebuild of every shard, sized for about `expected` ids.
     pub async fn begin(&mut self, expected: Option<u64>) -> anyhow::Result<()> {
         let count = self.shards.len() as u64;
-        for shards in self.shards.chunks_mut(REQUESTS_A_PIPELINE) {
-            let request = |shard| self.shape.request(shard, count, expected);
-            let requests: Vec<_> = shards.iter().map(request).collect();
-            let outcomes = self.connection.pipeline(&requests).await;
-            for (shard, outcome) in shards.iter_mut().zip(&outcomes) {
+        let request = |shard| self.guard_options.request(shard, count, expected);
+        let requests: Vec<_> = self.shards.iter().map(request).collect();
+        let mut batches = pipeline::batches(&self.connection, &requests, REQUESTS_PER_PIPELINE);
+        let mut shards = self.shards.iter_mut();
+        while let Some(outcomes) = batches.next().await {
+            // Keep every token of the batch before failing, so that `cancel` can use them.
+            for (outcome, shard) in outcomes.iter().zip(&mut shards) {
                 shard.token = outcome.iter().find_map(|t| from_redis_value_ref(t).ok());
             }
             outcomes
@@ -124,35 +123,37 @@ impl<'a> Rebuild<'a> {
         Ok(())
     }
 
+    /// Sends chunks until the channel closes.
     pub async fn load(
         &self,
         mut queue: Receiver<Chunk>,
         progress: &ProgressBar,
     ) -> anyhow::Result<()> {
-        let mut gathered = vec![Vec::new(); self.shards.len()];
+        let mut buffers = vec![Vec::new(); self.shards.len()];
         let chunks = stream::poll_fn(|context| queue.poll_recv(context));
         let sends = chunks.map(|chunk| {
             progress.inc(chunk.count);
-            run(&self.connection, self.distribute(chunk, &mut gathered))
+            self.send(self.distribute(chunk, &mut buffers))
         });
         let sent = sends.buffer_unordered(CHUNKS_IN_FLIGHT);
-        sent.try_for_each(async |_| Ok(())).await?;
-        let rest = self.shards.iter().zip(&gathered);
+        sent.try_collect::<()>().await?;
+        let rest = self.shards.iter().zip(&buffers);
         let rest = rest.filter(|(_, lines)| !lines.is_empty());
-        run(
-            &self.connection,
-            rest.map(|(s, lines)| s.load(lines)).collect(),
-        )
-        .await?;
-        Ok(())
+        self.send(rest.map(|(s, lines)| s.load(lines)).collect())
+            .await
     }
 
-    fn distribute(&self, chunk: Chunk, gathered: &mut [Vec<u8>]) -> Vec<Request> {
-        let Some(prefix) = &self.shape.key_prefix else {
-            let adds = chunk.awkward.iter().map(|id| self.shards[0].add(id));
+    async fn send(&self, requests: Vec<Request>) -> anyhow::Result<()> {
+        Ok(pipeline::run(&self.connection, &requests).await?)
+    }
+
+    /// The requests for a chunk. When sharded, ids wait in their slot's buffer until it is full.
+    fn distribute(&self, chunk: Chunk, buffers: &mut [Vec<u8>]) -> Vec<Request> {
+        let Some(prefix) = &self.guard_options.key_prefix else {
+            let adds = chunk.not_line_safe.iter().map(|id| self.shards[0].add(id));
             return adds.chain([self.shards[0].load(&chunk.lines)]).collect();
         };
-        let suffix = self.shape.key_suffix.as_deref().unwrap_or_default();
+        let suffix = self.guard_options.key_suffix.as_deref().unwrap_or_default();
         let mut key = prefix.clone().into_bytes();
         let mut slot_of = |id: &[u8]| {
             key.truncate(prefix.len());
@@ -160,56 +161,43 @@ impl<'a> Rebuild<'a> {
             key.extend_from_slice(suffix.as_bytes());
             usize::from(slot::of(&key))
         };
-        let adds = chunk.awkward.iter();
+        let adds = chunk.not_line_safe.iter();
         let mut requests: Vec<_> = adds.map(|id| self.shards[slot_of(id)].add(id)).collect();
         for line in chunk.lines.split_inclusive(|&byte| byte == b'\n') {
             let slot = slot_of(&line[..line.len() - 1]);
-            gathered[slot].extend_from_slice(line);
-            if gathered[slot].len() >= SHARD_BUFFER_BYTES {
-                requests.push(self.shards[slot].load(&std::mem::take(&mut gathered[slot])));
+            buffers[slot].extend_from_slice(line);
+            if buffers[slot].len() >= SHARD_BUFFER_BYTES {
+                requests.push(self.shards[slot].load(&std::mem::take(&mut buffers[slot])));
             }
         }
         requests
     }
 
-    /// The ids have been counted already, and a shard may rightly have none.
+    /// Swaps the new generation in. `MINITEMS 0`, since the total is checked and a shard may be
+    /// empty.
     pub async fn arm(&self) -> anyhow::Result<()> {
         let arm = |shard: &Shard| {
             let request = Request::keyed("GUARD.ARM", &shard.key).arg("TOKEN");
             let request = request.arg(shard.token).arg("MINITEMS").arg(0);
-            request.arg(self.shape.keep.then_some("KEEP"))
+            request.arg(self.guard_options.keep.then_some("KEEP"))
         };
-        let armed = run(&self.connection, self.shards.iter().map(arm).collect()).await;
+        let armed = self.send(self.shards.iter().map(arm).collect()).await;
         if armed.is_err() {
             self.cancel().await;
         }
-        armed
-            .map(drop)
-            .context("the guard may still be the old one")
+        armed.context("the guard may still be the old one")
     }
 
-    /// Frees the half-built generations. If the server is out of reach, the next load does.
+    /// Frees the unfinished generations. If that fails, the next load frees them.
     pub async fn cancel(&self) {
         let cancel = |s: &Shard| Some(Request::keyed("GUARD.CANCEL", &s.key).arg(s.token?));
-        let _ = run(
-            &self.connection,
-            self.shards.iter().filter_map(cancel).collect(),
-        )
-        .await;
+        let _ = self
+            .send(self.shards.iter().filter_map(cancel).collect())
+            .await;
     }
 }
 
-async fn run(connection: &Connection, requests: Vec<Request>) -> Result<Vec<Value>, Error> {
-    let mut replies = Vec::new();
-    for requests in requests.chunks(REQUESTS_A_PIPELINE) {
-        for outcome in connection.pipeline(requests).await {
-            replies.push(outcome?);
-        }
-    }
-    Ok(replies)
-}
-
-impl Shape {
+impl GuardOptions {
     fn request(&self, shard: &Shard, shards: u64, expected: Option<u64>) -> Request {
         let capacity = self.capacity.map(|total| total.div_ceil(shards));
         let capacity = capacity.or_else(|| shard.capacity_for(expected, shards));
@@ -223,18 +211,19 @@ impl Shape {
 }
 
 impl Shard {
-    fn new(key: &[u8], info: &Value) -> Result<Self, Error> {
-        let info: Option<HashMap<String, Value>> = from_redis_value_ref(info)?;
-        let field = |name: &str| from_redis_value_ref(info.as_ref()?.get(name)?).ok();
-        Ok(Self {
-            key: key.into(),
-            old_items: field("items").unwrap_or(0),
-            old_capacity: field("capacity").unwrap_or(DEFAULT_CAPACITY),
+    fn new(key: Vec<u8>, info: Option<GuardInfo>) -> Self {
+        Self {
+            key,
+            old_items: info.as_ref().map_or(0, |info| info.items),
+            old_capacity: info
+                .and_then(|info| info.capacity)
+                .unwrap_or(DEFAULT_CAPACITY),
             token: None,
-        })
+        }
     }
 
-    /// With room for new rows. `None` leaves it to the server, which is too generous for a shard.
+    /// The capacity to ask for, with headroom. `None` keeps the server's default, which would be
+    /// too large for a shard.
     fn capacity_for(&self, expected: Option<u64>, shards: u64) -> Option<u64> {
         if shards == 1 {
             let wanted = expected.map(|ids| ids + ids / 10);
@@ -250,7 +239,7 @@ impl Shard {
         request.arg(self.token).arg(lines).repeatable()
     }
 
-    /// Reaches the new generation as well as the old.
+    /// `GUARD.ADD` writes to the new generation as well as the old.
     fn add(&self, id: &[u8]) -> Request {
         Request::keyed("GUARD.ADD", &self.key).arg(id).repeatable()
     }

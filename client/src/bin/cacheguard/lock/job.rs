@@ -1,8 +1,8 @@
-//! The locked command, and every process it starts.
+//! Starts, signals and stops the locked command and all its descendants.
 //!
-//! The command gets a process group of its own, except at a terminal, where that would keep it
-//! from reading the keyboard. Processes that leave the group, as `timeout` and `setsid` do, are
-//! found by descent.
+//! The command gets its own process group, except at a terminal, where that would keep it from
+//! reading the keyboard. Processes that leave the group, as `timeout` and `setsid` do, are found by
+//! walking the process tree.
 
 use std::io::{ErrorKind, Write};
 use std::os::unix::process::CommandExt;
@@ -16,20 +16,22 @@ use super::processes;
 use super::signals::{Received, STOPPING, Signals};
 use crate::exit::Exit;
 
-/// Is told whom to kill, and does so when its input ends: that is, when we have died.
+/// A shell script that reads a pid, and kills it when its stdin closes, which means that we died.
 const DEAD_MANS_SWITCH: &str =
     r#"read -r target || exit; read -r never; kill -s KILL -- "$target""#;
 const POLL: Duration = Duration::from_millis(10);
-/// A process that is stuck in the kernel, or isn't ours to signal, may never go.
+/// How long to wait after `SIGKILL`. A process stuck in the kernel, or another user's, may never
+/// exit.
 const LONGEST_KILL: Duration = Duration::from_secs(5);
 
+/// How the command ended.
 #[derive(Clone, Copy)]
-pub enum Ending {
+pub enum Termination {
     Status(i32),
     Signal(i32),
 }
 
-impl Ending {
+impl Termination {
     pub fn exit_code(self) -> ExitCode {
         match self {
             Self::Status(status) => ExitCode::from(status as u8),
@@ -38,10 +40,11 @@ impl Ending {
     }
 }
 
+/// The running command.
 pub struct Job {
     leader: Pid,
     own_group: bool,
-    ending: Option<Ending>,
+    termination: Option<Termination>,
     switch: Child,
 }
 
@@ -62,30 +65,33 @@ impl Job {
         Ok(Self {
             leader,
             own_group,
-            ending: None,
+            termination: None,
             switch,
         })
     }
 
     /// Passes signals on until the command ends. If a signal ended it, its children are stopped
     /// too; otherwise they are left, as daemons that it meant to start.
-    pub async fn finish(&mut self, signals: &mut Signals, grace: Duration) -> Ending {
+    pub async fn finish(&mut self, signals: &mut Signals, grace: Duration) -> Termination {
         let mut asked_to_stop = false;
         loop {
-            let Received { signal, typed } = signals.next().await;
+            let Received {
+                signal,
+                from_keyboard,
+            } = signals.next().await;
             asked_to_stop |= STOPPING.contains(&signal);
             match signal {
                 Signal::CHILD => self.reap(),
-                // The command has had it already, and a second Ctrl-C often means "abort".
-                _ if typed && !self.own_group => {}
+                // The terminal sent it to the command too, and a second Ctrl-C often means "abort".
+                _ if from_keyboard && !self.own_group => {}
                 _ if STOPPING.contains(&signal) => self.signal_all(signal),
                 _ => send(self.leader, signal),
             }
-            if let Some(ending) = self.ending {
-                if asked_to_stop || matches!(ending, Ending::Signal(_)) {
+            if let Some(termination) = self.termination {
+                if asked_to_stop || matches!(termination, Termination::Signal(_)) {
                     self.stop(grace).await;
                 }
-                return ending;
+                return termination;
             }
         }
     }
@@ -103,8 +109,8 @@ impl Job {
         }
     }
 
-    /// Ends the watch. Merely dropping the job kills the command.
-    pub fn dismiss(mut self) {
+    /// Disables the dead man's switch. Dropping the job without this kills the command.
+    pub fn detach(mut self) {
         // It fails only if the switch has been killed already.
         let _ = self.switch.kill().and_then(|()| self.switch.wait());
     }
@@ -114,7 +120,7 @@ impl Job {
         if self.own_group {
             let _ = sys::kill_process_group(self.leader, signal);
             others.retain(|&pid| sys::getpgid(Some(pid)) != Ok(self.leader));
-        } else if self.ending.is_none() && !others.contains(&self.leader) {
+        } else if self.termination.is_none() && !others.contains(&self.leader) {
             others.push(self.leader);
         }
         others.into_iter().for_each(|pid| send(pid, signal));
@@ -122,7 +128,7 @@ impl Job {
 
     fn has_processes(&mut self) -> bool {
         self.reap();
-        self.ending.is_none()
+        self.termination.is_none()
             || (self.own_group && sys::test_kill_process_group(self.leader).is_ok())
             || !self.descendants().is_empty()
     }
@@ -137,8 +143,8 @@ impl Job {
     fn reap(&mut self) {
         while let Ok(Some((pid, status))) = sys::wait(WaitOptions::NOHANG) {
             if pid == self.leader {
-                let signal = status.terminating_signal().map(Ending::Signal);
-                self.ending = status.exit_status().map(Ending::Status).or(signal);
+                let signal = status.terminating_signal().map(Termination::Signal);
+                self.termination = status.exit_status().map(Termination::Status).or(signal);
             }
         }
     }
@@ -162,7 +168,7 @@ fn spawn(command: &mut Command) -> anyhow::Result<Pid> {
         })
 }
 
-/// In a group of its own, so that signals meant for us or for the command pass it by.
+/// Runs in its own process group, so that signals for us or for the command don't reach it.
 fn dead_mans_switch() -> std::io::Result<Child> {
     Command::new("/bin/sh")
         .args(["-c", DEAD_MANS_SWITCH])

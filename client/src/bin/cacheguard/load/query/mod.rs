@@ -1,7 +1,8 @@
-//! Ids from a database query.
+//! Reads ids from a database query.
 //!
-//! A transaction that added its row to the guard before the rebuild began, and commits after the
-//! scan began, would be in neither. So the scan waits until those transactions have ended.
+//! A transaction may add its row to the guard before the rebuild begins, and commit after the scan
+//! begins. Its row would be missing from the new generation, so the scan first waits for the open
+//! transactions to end.
 
 mod mysql;
 mod postgres;
@@ -12,7 +13,7 @@ use std::time::{Duration, Instant};
 use anyhow::anyhow;
 use tokio::sync::mpsc::Sender;
 
-use super::Tally;
+use super::Counts;
 use super::chunk::Chunk;
 use crate::exit::Exit;
 use mysql::Mysql;
@@ -21,10 +22,11 @@ use postgres::Postgres;
 /// InnoDB refreshes its list of transactions only once nobody has read it for 100 ms.
 const POLL: Duration = Duration::from_millis(150);
 
+/// A validated query, with its database connection.
 pub struct Query {
     database: Database,
     sql: String,
-    patience: Duration,
+    max_wait: Duration,
 }
 
 enum Database {
@@ -32,7 +34,7 @@ enum Database {
     Postgres(Postgres),
 }
 
-/// An open transaction: the session that a user would end, and what tells it from the next one.
+/// An open transaction: its session id, and a value that differs for that session's next one.
 type Transaction = (String, String);
 
 impl Query {
@@ -40,7 +42,7 @@ impl Query {
     pub async fn prepare(
         url: &str,
         sql: &str,
-        patience: Duration,
+        max_wait: Duration,
         verbatim: bool,
     ) -> anyhow::Result<Self> {
         let database = match url.split_once("://").unwrap_or_default().0 {
@@ -53,34 +55,34 @@ impl Query {
         Ok(Self {
             database,
             sql: sql.into(),
-            patience,
+            max_wait,
         })
     }
 
-    pub async fn read(mut self, first: Chunk, chunks: &Sender<Chunk>) -> anyhow::Result<Tally> {
-        self.outwait_transactions().await?;
-        let mut rows = Rows {
+    pub async fn read(mut self, first: Chunk, chunks: &Sender<Chunk>) -> anyhow::Result<Counts> {
+        self.wait_for_transactions().await?;
+        let mut rows = RowSink {
             chunks,
             chunk: first,
-            tally: Tally::default(),
+            counts: Counts::default(),
         };
         match &mut self.database {
             Database::Mysql(database) => database.scan(&self.sql, &mut rows).await?,
             Database::Postgres(database) => database.scan(&self.sql, &mut rows).await?,
         }
         send(chunks, rows.chunk).await?;
-        Ok(rows.tally)
+        Ok(rows.counts)
     }
 
-    async fn outwait_transactions(&mut self) -> anyhow::Result<()> {
+    async fn wait_for_transactions(&mut self) -> anyhow::Result<()> {
         let started = Instant::now();
         let mut open = self.database.open_transactions().await?;
         while let Some((session, _)) = open.iter().next() {
-            if started.elapsed() > self.patience {
+            if started.elapsed() > self.max_wait {
                 return Err(Exit::Unavailable.because(format!(
                     "a transaction of database session {session} is still open after {:?}; \
                      end it, or raise --wait",
-                    self.patience
+                    self.max_wait
                 )));
             }
             tokio::time::sleep(POLL).await;
@@ -99,19 +101,20 @@ impl Database {
     }
 }
 
-struct Rows<'a> {
+/// Collects a query's rows into chunks.
+struct RowSink<'a> {
     chunks: &'a Sender<Chunk>,
     chunk: Chunk,
-    tally: Tally,
+    counts: Counts,
 }
 
-impl Rows<'_> {
+impl RowSink<'_> {
     async fn push(&mut self, id: Option<&[u8]>) -> anyhow::Result<()> {
         let Some(id) = id else {
-            self.tally.rows_without_id += 1;
+            self.counts.rows_without_id += 1;
             return Ok(());
         };
-        self.tally.ids += 1;
+        self.counts.ids += 1;
         self.chunk.push(id);
         match self.chunk.take_if_full() {
             Some(chunk) => send(self.chunks, chunk).await,
@@ -124,15 +127,15 @@ async fn send(chunks: &Sender<Chunk>, chunk: Chunk) -> anyhow::Result<()> {
     chunks.send(chunk).await.map_err(|_| anyhow!("stopped"))
 }
 
-/// `unclear` says of each column what type it has, if drivers disagree on its text.
-fn require_id_column(unclear: &[Option<String>], verbatim: bool) -> anyhow::Result<()> {
-    let fault = match unclear {
+/// Requires one column. `ambiguous` names each column's type if drivers format it differently.
+fn require_id_column(ambiguous: &[Option<String>], verbatim: bool) -> anyhow::Result<()> {
+    let fault = match ambiguous {
         [Some(kind)] if !verbatim => format!(
             "the query's column is {kind}, which applications write in different ways; \
              make it the text of your ids in SQL, or pass --verbatim"
         ),
         [_] => return Ok(()),
-        _ => format!("the query must return one column, not {}", unclear.len()),
+        _ => format!("the query must return one column, not {}", ambiguous.len()),
     };
     Err(Exit::Usage.because(fault))
 }
