@@ -4,8 +4,6 @@ use std::collections::BTreeSet;
 
 use testkit::{Call, Client, Reply, Server, Specimen};
 
-use crate::command_names;
-
 const READS: [&str; 9] = [
     "CACHE.GET",
     "CACHE.INFO",
@@ -52,14 +50,6 @@ fn harmless_commands_of(server: &Server, rules: &str) -> Vec<&'static str> {
     }
     assert_eq!(server.digest(), before);
     allowed.into_iter().collect()
-}
-
-#[test]
-fn the_catalogue_has_every_public_command() {
-    let mut names = command_names(&Server::start());
-    names.retain(|name| !name.starts_with("CACHEGUARD."));
-    let listed: BTreeSet<_> = Call::all().map(|call| call.name().to_owned()).collect();
-    assert_eq!(listed, names.into_iter().collect());
 }
 
 #[test]

@@ -1,8 +1,7 @@
 //! Arguments that are missing, surplus, repeated, at odds or too long.
 
-use testkit::{Server, ServerBuilder, cmd, split_words};
+use testkit::{Call, Server, ServerBuilder, cmd, split_words};
 
-use crate::commands::CALLS;
 use crate::frozen;
 
 #[test]
@@ -10,7 +9,7 @@ fn a_call_that_is_cut_short_or_goes_on_is_refused_and_changes_nothing() {
     let (server, _clock) = frozen(ServerBuilder::start);
     let mut client = server.client();
     let takes_more_items = ["GUARD.ADD", "GUARD.MEXISTS", "GUARD.DEL"];
-    for call in CALLS {
+    for call in Call::basic() {
         let line = call.prepare(&mut client);
         let (words, before) = (split_words(&line), server.digest());
         let is_whole = |length: &usize| words[*length] == b"GUARD";

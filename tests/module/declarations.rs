@@ -2,9 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use testkit::{Client, Reply, Server};
-
-use crate::commands::CALLS;
+use testkit::{Call, Client, Reply, Server};
 
 fn texts(list: &Reply) -> Vec<String> {
     list.array().iter().map(Reply::text).collect()
@@ -16,12 +14,13 @@ fn names(client: &mut Client, listing: &str) -> BTreeSet<String> {
 }
 
 #[test]
-fn the_table_has_every_command_for_clients() {
+fn the_catalogue_has_every_command_for_clients() {
     let server = Server::start();
     let listing = "COMMAND LIST FILTERBY MODULE cacheguard";
     let mut registered = names(&mut server.client(), listing);
     registered.retain(|name| !name.starts_with("CACHEGUARD."));
-    assert_eq!(registered, CALLS.map(|call| call.name().into()).into());
+    let listed = Call::basic().map(|call| call.name().into());
+    assert_eq!(registered, listed.collect());
 }
 
 #[test]
@@ -34,8 +33,8 @@ fn every_key_is_declared() {
         ("CACHE.LOCKGET k1 GUARD k2 GUARD LEASE 5", vec!["k1", "k2"]),
         ("CACHE.MLOCKGET 1 k1 NOSTALE GUARD k2 a", vec!["k1", "k2"]),
     ];
-    let usual = CALLS.map(|call| (call.line, call.keys()));
-    for (line, keys) in usual.into_iter().chain(awkward) {
+    let usual = Call::all().map(|call| (call.line(), call.keys()));
+    for (line, keys) in usual.chain(awkward.map(|(line, keys)| (line.into(), keys))) {
         let declared = client.ok(format!("COMMAND GETKEYS {}", line.replace('$', "1")));
         assert_eq!(texts(&declared), keys, "{line}");
     }
@@ -45,8 +44,8 @@ fn every_key_is_declared() {
 fn a_key_is_declared_read_only_unless_it_may_be_written() {
     let server = Server::start();
     let mut client = server.client();
-    for call in CALLS {
-        let line = call.line.replace('$', "1");
+    for call in Call::basic() {
+        let line = call.line().replace('$', "1");
         for key in client.ok(format!("COMMAND GETKEYSANDFLAGS {line}")).array() {
             let (name, flags) = (key.array()[0].text(), texts(&key.array()[1]));
             let written = call.writes() && !line.contains(&format!(" GUARD {name}"));
@@ -59,7 +58,7 @@ fn a_key_is_declared_read_only_unless_it_may_be_written() {
 fn flags_and_acl_categories_tell_reads_from_writes() {
     let server = Server::start();
     let mut client = server.client();
-    for call in CALLS {
+    for call in Call::basic() {
         let info = client.ok(["COMMAND", "INFO", call.name()]);
         let flags = texts(&info.array()[0].array()[2]);
         let (flag, category) = match call.writes() {
@@ -81,7 +80,7 @@ fn flags_and_acl_categories_tell_reads_from_writes() {
 fn every_command_has_help_for_redis_cli() {
     let server = Server::start();
     let mut client = server.client();
-    for call in CALLS {
+    for call in Call::basic() {
         let docs = client.ok(["COMMAND", "DOCS", call.name()]).array()[1].map();
         assert_eq!(docs["module"], "cacheguard");
         assert!(docs["summary"].text().ends_with('.'), "{}", call.name());

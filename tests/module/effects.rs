@@ -1,8 +1,7 @@
 //! What every command does, and leaves undone, besides replying.
 
-use testkit::{Client, Reply, Server, ServerBuilder, Trio};
+use testkit::{Call, Client, Reply, Server, ServerBuilder, Trio};
 
-use crate::commands::CALLS;
 use crate::frozen;
 use crate::objects::TYPES;
 
@@ -10,7 +9,7 @@ use crate::objects::TYPES;
 fn writes_reach_the_replica_and_the_files_and_reads_change_nothing() {
     let (trio, _clock) = frozen(Trio::from);
     let mut client = trio.client();
-    for (call, database) in CALLS.iter().zip((0..16).cycle()) {
+    for (call, database) in Call::basic().zip((0..16).cycle()) {
         client.ok(format!("SELECT {database}"));
         let line = call.prepare(&mut client);
         let before = trio.primary.digest();
@@ -26,7 +25,7 @@ fn writes_reach_the_replica_and_the_files_and_reads_change_nothing() {
 fn a_replica_takes_the_reads_and_refuses_the_writes() {
     let trio = Trio::start();
     let (mut client, mut replica) = (trio.client(), trio.replica.client());
-    for call in CALLS {
+    for call in Call::basic() {
         let line = call.prepare(&mut client);
         trio.sync();
         if call.writes() {
@@ -41,7 +40,7 @@ fn a_replica_takes_the_reads_and_refuses_the_writes() {
 fn writes_and_only_writes_dirty_watch() {
     let server = Server::start();
     let (mut client, mut watcher) = (server.client(), server.client());
-    for call in CALLS {
+    for call in Call::basic() {
         let line = call.prepare(&mut client);
         watcher.ok("WATCH k1");
         client.ok(line);
@@ -68,7 +67,7 @@ fn each_write_fires_its_keyspace_event_on_the_primary_and_the_replica() {
     for subscriber in &mut subscribers {
         subscriber.ok("SUBSCRIBE __keyspace@0__:k1");
     }
-    for call in CALLS {
+    for call in Call::basic() {
         let line = call.prepare(&mut client);
         trio.sync();
         let _of_the_setup = subscribers.each_mut().map(events);
@@ -84,7 +83,7 @@ fn each_write_fires_its_keyspace_event_on_the_primary_and_the_replica() {
 fn every_command_works_in_a_transaction_and_in_a_script() {
     let (trio, _clock) = frozen(Trio::from);
     let mut client = trio.client();
-    for call in CALLS {
+    for call in Call::basic() {
         let line = call.prepare(&mut client);
         let replies = client.pipeline(["MULTI", &line, "EXEC"]);
         assert!(!replies[2].array()[0].is_error(), "{replies:?}");
@@ -108,7 +107,7 @@ fn a_key_of_another_type_is_refused_and_left_alone() {
         ("", "XADD KEY * f v"),
     ];
     let occupants = [&natives[..], &TYPES.map(|it| (it.family, it.create))].concat();
-    for call in CALLS {
+    for call in Call::basic() {
         for key in call.keys() {
             let wanted = match (call.name(), key) {
                 ("GUARD.GET", "k2") => "CACHE",
@@ -157,7 +156,7 @@ fn resp2_shape(reply: &Reply) -> String {
 fn resp3_differs_only_in_that_info_is_a_map() {
     let server = Server::start();
     let mut clients = [server.client(), server.client().resp3()];
-    for call in CALLS {
+    for call in Call::basic() {
         let [old, new] = clients.each_mut().map(|client| {
             let line = call.prepare(client);
             client.ok(line)

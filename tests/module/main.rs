@@ -1,7 +1,7 @@
-//! What holds for every command and every stored type. The tables are `commands` and `objects`.
+//! What holds for every command and every stored type. The tables are `testkit::Call` and
+//! `objects`.
 
 mod arguments;
-mod commands;
 mod declarations;
 mod effects;
 mod keyspace;

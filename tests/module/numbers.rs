@@ -2,9 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-use testkit::{Client, Reply, Trio};
+use testkit::{Call, Client, Reply, Trio};
 
-use crate::commands::{CALLS, Call};
 use crate::frozen;
 
 type Valid = RangeInclusive<i128>;
@@ -99,10 +98,10 @@ fn integers(command: &str) -> Vec<Number> {
 }
 
 /// Sends the number, and checks that the replica follows, and that an error changes nothing.
-fn try_number(trio: &Trio, call: &Call, (label, form): (&str, &str), number: &str) -> Reply {
+fn try_number(trio: &Trio, call: Call, (label, form): (&str, &str), number: &str) -> Reply {
     let line = match form {
-        "" => format!("{} {label} {number}", call.line),
-        _ => form.replace("CALL", call.line).replace('#', number),
+        "" => format!("{} {label} {number}", call.line()),
+        _ => form.replace("CALL", &call.line()).replace('#', number),
     };
     let mut client = trio.client();
     let line = call.prepare_for(&mut client, &line);
@@ -120,18 +119,18 @@ fn try_number(trio: &Trio, call: &Call, (label, form): (&str, &str), number: &st
 #[test]
 fn integers_in_range_are_taken_and_others_get_an_error_that_names_them() {
     let (trio, _clock) = frozen(Trio::from);
-    for call in CALLS {
+    for call in Call::basic() {
         for (label, form, valid) in integers(call.name()) {
             let (min, max) = (*valid.start(), *valid.end());
             let refusal = format!("ERR {label} must be an integer from {min} to {max}");
             let refusal = Reply::Error(refusal);
             let extremes = [i64::MIN.into(), i64::MAX.into(), u64::MAX.into(), 1 << 64];
             for number in [0, 1, -1, max, max + 1].into_iter().chain(extremes) {
-                let reply = try_number(&trio, &call, (label, form), &number.to_string());
+                let reply = try_number(&trio, call, (label, form), &number.to_string());
                 assert_eq!(reply != refusal, valid.contains(&number), "{reply:?}");
             }
             for text in NOT_NUMBERS.into_iter().chain(["1.5", "1e3"]) {
-                assert_eq!(try_number(&trio, &call, (label, form), text), refusal);
+                assert_eq!(try_number(&trio, call, (label, form), text), refusal);
             }
         }
     }
@@ -142,10 +141,7 @@ const WITH_ERROR_RATE: [&str; 2] = ["GUARD.CREATE", "GUARD.REBUILD"];
 #[test]
 fn an_error_rate_out_of_range_gets_an_error_that_names_it() {
     let (trio, _clock) = frozen(Trio::from);
-    for call in CALLS
-        .iter()
-        .filter(|it| WITH_ERROR_RATE.contains(&it.name()))
-    {
+    for call in Call::basic().filter(|it| WITH_ERROR_RATE.contains(&it.name())) {
         let out_of_range = ["0", "1", "-1", "0.99", "2", "1e-10", "1e309", "1%"];
         for rate in out_of_range.into_iter().chain(NOT_NUMBERS) {
             let reply = try_number(&trio, call, ("ERROR", ""), rate);
@@ -167,7 +163,7 @@ fn declared(client: &mut Client, command: &str, type_name: &str) -> usize {
 fn the_table_has_every_number() {
     let server = testkit::Server::start();
     let client = &mut server.client();
-    for name in CALLS.map(|call| call.name()) {
+    for name in Call::basic().map(Call::name) {
         let counts = ["integer", "double"].map(|kind| declared(client, name, kind));
         let rates = usize::from(WITH_ERROR_RATE.contains(&name));
         assert_eq!(counts, [integers(name).len(), rates], "{name}");
