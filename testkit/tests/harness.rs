@@ -1,6 +1,6 @@
 //! The harness must notice what it promises to notice.
 
-use testkit::{Reply, Server, cmd, split_words};
+use testkit::{Reply, Server, cmd, report_skip, split_words};
 
 fn plain() -> Server {
     Server::builder().without_module().start()
@@ -10,6 +10,19 @@ fn plain() -> Server {
 fn lines_split_as_in_redis_cli() {
     let words = split_words(r#" SET  "a b\x00\n" '\n' "" "#);
     assert_eq!(words, [&b"SET"[..], b"a b\0\n", b"\\n", b""]);
+}
+
+#[test]
+fn io_threads_serve_even_a_lone_client() {
+    let server = Server::builder().without_module().io_threads(2).start();
+    if !server.is_valkey() && server.version() < (8, 0) {
+        return report_skip("this server uses its I/O threads only under load");
+    }
+    let mut client = server.client();
+    for _ in 0..100 {
+        client.ok("PING");
+    }
+    assert!(client.info("stats").int("io_threaded_reads_processed") >= 100);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::thread;
 
-use testkit::{Clock, Cluster, Migration, Reply, Specimen, cmd, eventually, slot_of};
+use testkit::{Clock, Cluster, Migration, Reply, Specimen, cmd, eventually, report_skip, slot_of};
 
 use crate::{assert_told_to_ask_again, park_waiters};
 
@@ -254,7 +254,7 @@ fn a_waiter_woken_as_its_slot_leaves_gets_one_reply_and_no_unseen_grant() {
 fn a_grant_by_a_timer_during_an_atomic_migration_moves_too() {
     let cluster = Cluster::start();
     if !cluster.migrations().contains(&Migration::Atomic) {
-        return;
+        return report_skip("this server has no atomic slot migration");
     }
     let mut admin = cluster.server_of("t").client();
     let lease = admin.read("CACHE.LOCKGET {t}row LEASE 600000").token();

@@ -5,8 +5,8 @@ use testkit::{Client, Clock, Command, Reply, Server, Specimen, Trio, eventually,
 
 pub type Words = Vec<Vec<u8>>;
 
-const CASES_A_ROUND: u64 = 2000;
-const ROUNDS_A_REWRITE: u64 = 5;
+const CASES_PER_ROUND: u64 = 2000;
+const ROUNDS_PER_REWRITE: u64 = 5;
 /// Valid requests for huge filters are refused early, so that a run needs little memory.
 const OPTIONS: &str = "--rdbcompression no --cacheguard.max-filter-bytes 256kb \
     --repl-backlog-size 16kb --repl-timeout 2000000000 --slowlog-log-slower-than -1 \
@@ -27,7 +27,7 @@ pub fn fuzz(mut round: impl FnMut(&mut Target, &mut Rng, u64)) {
     let (cases, seed) = (setting("FUZZ_CASES", 10_000), setting("FUZZ_SEED", 1));
     let mut target = Target::start();
     let mut baseline = None;
-    for number in 0..cases.div_ceil(CASES_A_ROUND) {
+    for number in 0..cases.div_ceil(CASES_PER_ROUND) {
         // Shown with a failure: this seed starts a run with the same round.
         println!("FUZZ_SEED={}", seed + number);
         target.clock.set("2030-01-01T00:00:00Z");
@@ -35,11 +35,11 @@ pub fn fuzz(mut round: impl FnMut(&mut Target, &mut Rng, u64)) {
         round(
             &mut target,
             &mut Rng::with_seed(seed + number),
-            CASES_A_ROUND,
+            CASES_PER_ROUND,
         );
         // Whatever state was reached must also be one that a restart accepts.
         target.trio.assert_same_digest();
-        if number % ROUNDS_A_REWRITE == 0 {
+        if number % ROUNDS_PER_REWRITE == 0 {
             target.trio.assert_rewrites_agree();
         }
         target.clear();

@@ -155,14 +155,9 @@ fn fragment(trio: &Trio) {
 #[test]
 fn active_defrag_moves_objects_and_changes_none() {
     let mut stage = Stage::set_after(fragment);
-    let eager = "CONFIG SET activedefrag yes active-defrag-ignore-bytes 1 hz 100 \
-        active-defrag-threshold-lower 0 active-defrag-cycle-min 50 active-defrag-cycle-max 75";
-    let reply = stage.admin.call(eager);
+    let defragments = stage.admin.start_defrag(50);
     stage.let_timers_fall_due();
-    if reply.is_error() {
-        // It needs the server's own jemalloc, which distributions often replace.
-        assert!(reply.error().contains("Jemalloc"), "{reply:?}");
-    } else {
+    if defragments {
         eventually("keys have been moved", || {
             let stats = stage.admin.info("stats");
             stats.int("active_defrag_key_hits") > 0

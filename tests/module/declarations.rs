@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use testkit::{Call, Client, Reply, Server};
+use testkit::{Call, Client, Reply, Server, report_skip};
 
 fn texts(list: &Reply) -> Vec<String> {
     list.array().iter().map(Reply::text).collect()
@@ -58,6 +58,10 @@ fn a_key_is_declared_read_only_unless_it_may_be_written() {
 fn flags_and_acl_categories_tell_reads_from_writes() {
     let server = Server::start();
     let mut client = server.client();
+    let has_categories = server.version() >= (7, 4);
+    if !has_categories {
+        report_skip("this server has no ACL category for a module; only the flags are checked");
+    }
     for call in Call::basic() {
         let info = client.ok(["COMMAND", "INFO", call.name()]);
         let flags = texts(&info.array()[0].array()[2]);
@@ -66,8 +70,7 @@ fn flags_and_acl_categories_tell_reads_from_writes() {
             false => ("readonly", "read"),
         };
         assert!(flags.contains(&flag.into()), "{}: {flags:?}", call.name());
-        // Redis 7.0 keeps module commands out of all categories.
-        if server.version() >= (7, 4) {
+        if has_categories {
             for category in [category, "cacheguard"] {
                 let members = names(&mut client, &format!("ACL CAT {category}"));
                 assert!(members.contains(call.name()), "{}", call.name());

@@ -1,6 +1,7 @@
 //! Four bad moments for a database, each played with plain cache-aside and with cacheguard.
 //!
-//! `app.rs` is the part that an application would write.
+//! `app.rs` is the part that an application would write. `IO_THREADS` sets the server's
+//! `io-threads`, and `REPLICAS` attaches that many replicas, which must end with the same data.
 
 mod app;
 mod crowd;
@@ -13,7 +14,7 @@ use std::env;
 use std::path::Path;
 use std::process::ExitCode;
 
-use testkit::Server;
+use testkit::{Server, setting};
 
 const GENERATED_KEYS: usize = 100_000;
 const BAD_INPUT: u8 = 2;
@@ -46,10 +47,32 @@ fn play(keys: &[String]) -> ExitCode {
         database::CONNECTIONS
     );
     let server = Server::start();
+    let replicas = (0..setting("REPLICAS", 0)).map(|_| server.start_replica());
+    let replicas: Vec<_> = replicas.collect();
+    describe(&server);
     let kept = scenes::ALL.map(|scene| scene(&server, keys).print());
     if kept.contains(&false) {
         eprintln!("\ndemo: cacheguard broke a promise.");
         return ExitCode::FAILURE;
     }
+    for replica in &replicas {
+        server.assert_agrees("a replica", || {
+            replica.await_sync(&server);
+            replica.digest()
+        });
+    }
     ExitCode::SUCCESS
+}
+
+fn describe(server: &Server) {
+    let name = if server.is_valkey() {
+        "Valkey"
+    } else {
+        "Redis"
+    };
+    let (major, minor) = server.version();
+    let mut client = server.client();
+    let threads = client.map("CONFIG GET io-threads")["io-threads"].text();
+    let replicas = client.info("replication").int("connected_slaves");
+    println!("The server is {name} {major}.{minor}; io-threads: {threads}, replicas: {replicas}.");
 }

@@ -5,7 +5,8 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::{Server, module_path, split_words};
+use super::io_threads;
+use crate::{Server, module_path, setting, split_words};
 
 /// Later options win, so a test can override any of these.
 const DEFAULTS: &str = "--bind 127.0.0.1 --save '' --enable-debug-command yes \
@@ -22,6 +23,7 @@ pub fn server_binary() -> OsString {
 pub struct ServerBuilder {
     binary: Option<OsString>,
     module: Module,
+    io_threads: Option<u64>,
     args: Vec<OsString>,
     env: Vec<(OsString, OsString)>,
     pub(super) files: Option<PathBuf>,
@@ -60,6 +62,13 @@ impl ServerBuilder {
         self
     }
 
+    /// Reads and writes on this many threads, the main one included, even when nearly idle.
+    /// The default is `IO_THREADS`, or else 1.
+    pub fn io_threads(mut self, threads: u64) -> Self {
+        self.io_threads = Some(threads);
+        self
+    }
+
     /// Loads this library instead of the one under test.
     pub fn module(mut self, path: impl AsRef<Path>) -> Self {
         self.module = Module::At(path.as_ref().into());
@@ -92,11 +101,16 @@ impl ServerBuilder {
     }
 
     pub(super) fn command(&self, port: u16, dir: &Path) -> Command {
-        let mut command = Command::new(self.binary.clone().unwrap_or_else(server_binary));
+        let binary = self.binary.clone().unwrap_or_else(server_binary);
+        let mut command = Command::new(&binary);
         command
             .args(["--port", &port.to_string(), "--dir"])
             .arg(dir);
         command.args(Self::default().args(DEFAULTS).args);
+        let threads = self.io_threads.unwrap_or_else(|| setting("IO_THREADS", 1));
+        if threads > 1 {
+            command.args(io_threads::options(&binary, threads).split(' '));
+        }
         match &self.module {
             Module::UnderTest => command.arg("--loadmodule").arg(module_path()),
             Module::At(path) => command.arg("--loadmodule").arg(path),

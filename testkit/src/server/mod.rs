@@ -1,6 +1,7 @@
 //! One Redis or Valkey server, with its own port and directory.
 
 mod builder;
+mod io_threads;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;

@@ -25,8 +25,8 @@ pub const SECTION: Section = Section {
 };
 
 const IDS: u64 = 10_000_000;
-const IDS_A_COMMAND: u64 = 1000;
-const RUNS_A_ROUND: usize = 20;
+const IDS_PER_COMMAND: u64 = 1000;
+const RUNS_PER_ROUND: usize = 20;
 
 /// The release build of the command, which sits beside this program.
 pub fn cacheguard(server: &Server) -> Command {
@@ -70,7 +70,7 @@ fn run(bench: &mut Bench) {
         let [[our_ms], [peer_ms]] = bench.medians(|side| {
             let mut command = [cacheguard, redis_cli][side](&server);
             command.args([ours, peer][side].split(' '));
-            [1e3 * percentile(50, (0..RUNS_A_ROUND).map(|_| seconds(&mut command)))]
+            [1e3 * percentile(50, (0..RUNS_PER_ROUND).map(|_| seconds(&mut command)))]
         });
         let row = Row::new(name, &format!("`cacheguard {ours}`"), Unit::Millis, our_ms);
         bench.record(row.beside(&format!("`redis-cli {peer}`"), peer_ms));
@@ -116,8 +116,8 @@ fn write_ids(dir: &Path) -> std::io::Result<()> {
     let mut commands = create("ids.resp")?;
     writeln!(table, "id,name,country")?;
     for number in 0..IDS {
-        if number % IDS_A_COMMAND == 0 {
-            let words = IDS_A_COMMAND + 2;
+        if number % IDS_PER_COMMAND == 0 {
+            let words = IDS_PER_COMMAND + 2;
             write!(commands, "*{words}\r\n$9\r\nGUARD.ADD\r\n$5\r\nusers\r\n")?;
         }
         let id = 100_000_000_000_000 + number;

@@ -22,7 +22,7 @@ pub const SECTION: Section = Section {
 };
 
 const KEYS: usize = 1000;
-const CALLS_A_ROUND: usize = 6400;
+const CALLS_PER_ROUND: usize = 6400;
 const VALUE: [u8; 100] = [b'x'; 100];
 const UNLOCK: &str = "if redis.call('GET', KEYS[1]) == ARGV[1] then \
     return redis.call('DEL', KEYS[1]) end return 0";
@@ -107,13 +107,13 @@ impl Clients {
         let caller = async |caller: usize| {
             let mut plain = self.plain.clone();
             let own_keys = self.keys[caller..].iter().step_by(callers).cycle();
-            for keys in own_keys.take(CALLS_A_ROUND / callers) {
+            for keys in own_keys.take(CALLS_PER_ROUND / callers) {
                 assert!(self.succeeds(call, keys, &mut plain).await, "a call failed");
             }
         };
         let start = Instant::now();
         join_all((0..callers).map(caller)).await;
-        start.elapsed().as_nanos() as f64 / CALLS_A_ROUND as f64
+        start.elapsed().as_nanos() as f64 / CALLS_PER_ROUND as f64
     }
 
     async fn succeeds(

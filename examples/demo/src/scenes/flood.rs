@@ -17,7 +17,7 @@ const DELAY: Duration = Duration::from_millis(1);
 /// Half the 1% that the scene allows, so that chance alone never fails it.
 const ERROR_RATE: f64 = 0.005;
 const MIN_CAPACITY: usize = 10_000;
-const KEYS_A_LOAD: usize = 10_000;
+const KEYS_PER_LOAD: usize = 10_000;
 
 pub fn play(server: &Server, keys: &[String]) -> Report {
     let database = Database::new(keys, DELAY);
@@ -62,7 +62,7 @@ fn build_guard(redis: &mut Client, keys: &[String]) {
     let capacity = keys.len().max(MIN_CAPACITY);
     let rebuild = format!("GUARD.REBUILD {GUARD} CAPACITY {capacity} ERROR {ERROR_RATE}");
     let token = redis.int(rebuild);
-    for chunk in keys.chunks(KEYS_A_LOAD) {
+    for chunk in keys.chunks(KEYS_PER_LOAD) {
         redis.ok(cmd!["GUARD.LOAD", GUARD, token, chunk.join("\n")]);
     }
     redis.ok(cmd!["GUARD.ARM", GUARD, "TOKEN", token]);
