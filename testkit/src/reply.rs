@@ -87,6 +87,15 @@ impl Reply {
         }
     }
 
+    /// The token that this reply is or ends with, going by its size.
+    pub fn token(&self) -> Option<i64> {
+        match self {
+            Self::Int(number) => (1 << 50..1 << 53).contains(number).then_some(*number),
+            Self::Array(parts) => parts.last().and_then(Self::token),
+            _ => None,
+        }
+    }
+
     /// A RESP3 double, or its RESP2 text.
     #[track_caller]
     pub fn float(&self) -> f64 {

@@ -1,6 +1,6 @@
 //! An object of every stored type in every state.
 
-use crate::{Client, Reply};
+use crate::Client;
 
 /// Five years, in milliseconds: nothing here ends during a test.
 const LONG: &str = "157680000000";
@@ -134,15 +134,7 @@ impl Client {
     pub fn run_recipe(&mut self, recipe: &str) -> i64 {
         recipe.split_terminator(';').fold(1, |token, step| {
             let reply = self.ok(step.replace("$token", &token.to_string()));
-            token_in(&reply).unwrap_or(token)
+            reply.token().unwrap_or(token)
         })
-    }
-}
-
-fn token_in(reply: &Reply) -> Option<i64> {
-    match reply {
-        Reply::Int(number) => (1 << 50..1 << 53).contains(number).then_some(*number),
-        Reply::Array(parts) => parts.last().and_then(token_in),
-        _ => None,
     }
 }

@@ -30,7 +30,27 @@ enum Subject {
     Row(u64),
     Number(i64),
     Key(usize),
-    Lock,
+    Lock(usize),
+}
+
+/// Checks that no rule is broken, and that every rule had something to check.
+#[track_caller]
+pub fn assert_contract_kept(history: &History) {
+    let tally = history.tally();
+    println!("{tally:?}");
+    let found = violations(history);
+    let first_few = &found[..found.len().min(5)];
+    assert!(
+        found.is_empty(),
+        "{} violations: {first_few:#?}",
+        found.len()
+    );
+    for kind in "committed blocked number invalidated hit filled held".split(' ') {
+        assert!(
+            tally.contains_key(kind),
+            "the run proves nothing about {kind}"
+        );
+    }
 }
 
 pub fn violations(history: &History) -> Vec<Violation<'_>> {
@@ -43,7 +63,7 @@ pub fn violations(history: &History) -> Vec<Violation<'_>> {
             Fact::Invalidated { key, .. } | Fact::Hit { key, .. } | Fact::Filled { key, .. } => {
                 Subject::Key(key)
             }
-            Fact::Held { .. } => Subject::Lock,
+            Fact::Held { lock, .. } => Subject::Lock(lock),
             Fact::Unexpected(_) => {
                 found.push(Violation {
                     rule: Rule::NoUnexpectedReply,
@@ -94,6 +114,7 @@ fn broken_rule(history: &History, first: &Event, second: &Event) -> Option<Rule>
         (Fact::Held { fence, .. }, Fact::Held { fence: next, .. }) if in_turn && next <= fence => {
             Some(Rule::FencesRise)
         }
+        (Fact::Held { shared: true, .. }, Fact::Held { shared: true, .. }) => None,
         (Fact::Held { until, .. }, Fact::Held { until: other, .. })
             if second.span.end < *until.min(other) && !history.may_have_lost(first) =>
         {
@@ -109,10 +130,14 @@ fn each_rule_can_fail_and_only_two_give_way_to_a_loss() {
     let origin = Instant::now();
     let at = |ms| origin + Duration::from_millis(ms);
     let invalidated = || Fact::Invalidated { key: 0, version: 2 };
-    let held = |fence, until| Fact::Held {
+    let hold = |lock, shared, fence, until| Fact::Held {
+        lock,
+        shared,
         fence,
         until: at(until),
     };
+    let held = |fence, until| hold(0, false, fence, until);
+    let shared = |fence, until| hold(0, true, fence, until);
     let filled = |leased_by| Fact::Filled {
         key: 0,
         leased_by: at(leased_by),
@@ -135,6 +160,9 @@ fn each_rule_can_fail_and_only_two_give_way_to_a_loss() {
         (invalidated(), hit(1), Some(NoOldValueServed), true),
         (invalidated(), hit(2), None, false),
         (held(1, 50), held(2, 60), Some(OneHolder), true),
+        (shared(1, 50), held(2, 60), Some(OneHolder), true),
+        (shared(1, 50), shared(2, 60), None, false),
+        (held(1, 50), hold(1, false, 2, 60), None, false),
         (held(1, 35), held(2, 60), None, false),
         (held(2, 25), held(1, 60), Some(FencesRise), false),
         (hit(1), odd(), Some(NoUnexpectedReply), false),

@@ -7,7 +7,7 @@ use std::time::Instant;
 /// From before a request to after its reply.
 pub type Span = Range<Instant>;
 
-/// A hash tag: one guard, one sequence, one lock and some cache keys.
+/// A hash tag: one guard, one sequence, two locks and some cache keys.
 pub type Group = usize;
 
 #[derive(Clone, Debug)]
@@ -36,6 +36,8 @@ pub enum Fact {
     },
     /// The lock was granted, and its holder counted on it until then.
     Held {
+        lock: usize,
+        shared: bool,
         fence: i64,
         until: Instant,
     },

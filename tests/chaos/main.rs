@@ -1,5 +1,5 @@
 //! A mixed workload on a cluster that is killed, failed over and resharded, and a check of
-//! everything its clients were told.
+//! everything its clients were told. `soak` puts the same clients on busy, full servers.
 //!
 //! `CHAOS_FAULTS` sets the number of faults. `CHAOS_SEED` sets their order and the clients'
 //! choices, though not how they interleave. `make chaos` is the long run.
@@ -7,16 +7,16 @@
 mod check;
 mod faults;
 mod history;
+mod soak;
 mod worker;
 mod world;
 
 use std::collections::BTreeSet;
-use std::thread;
 
 use fastrand::Rng;
 use testkit::{Cluster, setting};
 
-use check::{Rule, violations};
+use check::{Rule, assert_contract_kept, violations};
 use faults::Fault;
 use history::History;
 use world::{Safety, World};
@@ -31,12 +31,8 @@ fn run(faults: &[Fault], safety: Safety, seed: u64) -> History {
     let world = World::create(cluster.client(), safety);
     cluster.settle();
     let mut rng = Rng::with_seed(seed);
-    thread::scope(|scope| {
-        let _stop = world.stop_on_drop();
-        for _ in 0..WORKERS {
-            let (world, client, rng) = (&world, cluster.client(), rng.fork());
-            scope.spawn(move || world.work(client, rng));
-        }
+    let clients = (0..WORKERS).map(|_| cluster.client()).collect();
+    world.work_during(clients, &mut rng.fork(), || {
         for fault in faults {
             world.await_progress();
             fault.strike(&mut cluster, &world, &mut rng);
@@ -56,30 +52,8 @@ fn no_fault_breaks_the_contract() {
     let mut faults: Vec<_> = Fault::ALL.into_iter().cycle().take(count).collect();
     Rng::with_seed(seed).shuffle(&mut faults);
 
-    let history = run(&faults, Safety::Default, seed);
-    let tally = history.tally();
-    println!("CHAOS_SEED={seed}: {count} faults, {tally:?}");
-    let found = violations(&history);
-    assert!(
-        found.is_empty(),
-        "{} violations: {:#?}",
-        found.len(),
-        &found[..found.len().min(5)]
-    );
-    for kind in [
-        "committed",
-        "blocked",
-        "number",
-        "invalidated",
-        "hit",
-        "filled",
-        "held",
-    ] {
-        assert!(
-            tally.contains_key(kind),
-            "the run proves nothing about {kind}"
-        );
-    }
+    println!("CHAOS_SEED={seed}: {count} faults");
+    assert_contract_kept(&run(&faults, Safety::Default, seed));
 }
 
 #[test]

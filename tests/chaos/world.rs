@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Mutex, RwLock};
-use std::thread::sleep;
+use std::thread::{self, sleep};
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -39,12 +39,16 @@ pub struct Table {
 pub struct World {
     pub tables: [Table; GROUPS],
     pub rebuilds: bool,
+    /// Servers may close connections, so a reply may be lost.
+    pub outages: bool,
+    /// Servers may be at their `maxmemory`.
+    pub full: bool,
     history: Mutex<History>,
     steps: AtomicU64,
     stopped: AtomicBool,
 }
 
-pub struct Stop<'a>(&'a World);
+struct Stop<'a>(&'a World);
 
 impl Drop for Stop<'_> {
     fn drop(&mut self) {
@@ -66,16 +70,30 @@ impl World {
         }
         Self {
             rebuilds: safety == Safety::Default,
+            outages: true,
             ..Self::default()
         }
     }
 
-    pub fn stop_on_drop(&self) -> Stop<'_> {
-        Stop(self)
+    /// Runs a worker on each client until `meanwhile` returns or anything panics.
+    pub fn work_during(
+        &self,
+        clients: Vec<ClusterClient>,
+        rng: &mut Rng,
+        meanwhile: impl FnOnce(),
+    ) {
+        thread::scope(|scope| {
+            let _stop = Stop(self);
+            for client in clients {
+                let worker = Worker::new(self, client, rng.fork());
+                scope.spawn(move || self.work(worker));
+            }
+            meanwhile();
+        });
     }
 
-    pub fn work(&self, client: ClusterClient, rng: Rng) {
-        let mut worker = Worker::new(self, client, rng);
+    fn work(&self, mut worker: Worker) {
+        let _stop = Stop(self);
         while !self.stopped.load(SeqCst) {
             worker.step();
             self.steps.fetch_add(1, SeqCst);
@@ -86,6 +104,7 @@ impl World {
     pub fn await_progress(&self) {
         let goal = self.steps.load(SeqCst) + STEPS_BETWEEN_FAULTS;
         eventually("the clients make progress", || {
+            assert!(!self.stopped.load(SeqCst), "a client has failed");
             self.steps.load(SeqCst) >= goal
         });
     }

@@ -1,7 +1,7 @@
 //! A client that follows its keys around a cluster.
 
-use std::collections::hash_map::{Entry, HashMap};
-use std::io;
+use std::collections::HashMap;
+use std::io::{self, Write};
 
 use crate::{Client, Command, Reply, eventually_some};
 
@@ -9,6 +9,7 @@ pub const SLOTS: u16 = 16_384;
 
 /// Errors by which the server says that it didn't run a command, and might later.
 const NOT_YET: [&str; 4] = ["CLUSTERDOWN", "LOADING", "TRYAGAIN Multiple", "MASTERDOWN"];
+const END_OF_PIPELINE: &str = "end of pipeline";
 const MOST_REDIRECTIONS: usize = 5;
 
 /// The slot of a key, honouring its `{hash tag}`.
@@ -22,20 +23,43 @@ pub fn slot_of(key: impl AsRef<[u8]>) -> u16 {
 }
 
 /// Guesses the node from a command's first argument, and lets `MOVED` and `ASK` correct it.
+/// It skips pushes, and panics at a reply that no command asked for.
 #[derive(Debug)]
 pub struct ClusterClient {
     ports: Vec<u16>,
     owners: HashMap<u16, u16>,
     connections: HashMap<u16, Client>,
+    greeting: &'static [&'static str],
+    outages: bool,
 }
 
 impl ClusterClient {
-    pub(super) fn new(ports: Vec<u16>) -> Self {
+    /// The ports of a cluster's nodes, or of one server on its own.
+    pub fn new(ports: Vec<u16>) -> Self {
         Self {
             ports,
             owners: HashMap::new(),
             connections: HashMap::new(),
+            greeting: &[],
+            outages: true,
         }
+    }
+
+    /// Sends these commands first on every connection.
+    pub fn greeting(mut self, commands: &'static [&'static str]) -> Self {
+        self.greeting = commands;
+        self
+    }
+
+    /// Panics at a node that is down, instead of waiting for it.
+    pub fn without_outages(mut self) -> Self {
+        self.outages = false;
+        self
+    }
+
+    /// Closes every connection. The next command opens one again.
+    pub fn disconnect(&mut self) {
+        self.connections.clear();
     }
 
     /// Repeats only what surely didn't run. After an `Err`, the command may or may not have run.
@@ -65,19 +89,51 @@ impl ClusterClient {
         reply
     }
 
-    fn attempt(&mut self, slot: u16, words: &[Vec<u8>]) -> io::Result<Option<Reply>> {
+    /// Sends the commands in one write to the node that last served `key`, and repeats none.
+    /// Panics unless each gets exactly one reply.
+    #[track_caller]
+    pub fn try_pipeline(
+        &mut self,
+        key: impl AsRef<[u8]>,
+        commands: impl IntoIterator<Item: Command>,
+    ) -> io::Result<Vec<Reply>> {
+        let slot = slot_of(key);
+        let port = self.likely_owner(slot);
+        let mut commands: Vec<_> = commands.into_iter().map(|it| it.words()).collect();
+        commands.push(["ECHO", END_OF_PIPELINE].words());
+        if let Err(down) = self.connect(port) {
+            self.owners.remove(&slot);
+            return Err(down);
+        }
+        let mut replies = self.exchange(port, &commands)?;
+        let last = replies.pop().expect("a reply to ECHO");
+        let in_step =
+            last == END_OF_PIPELINE || last.is_error() && last.error().starts_with("LOADING");
+        assert!(in_step, "a reply too many: {replies:?}, then {last:?}");
+        let errors = replies.iter().filter(|reply| reply.is_error());
+        if let Some((owner, false)) = errors.map(Reply::error).find_map(redirection) {
+            self.owners.insert(slot, owner);
+        }
+        Ok(replies)
+    }
+
+    fn likely_owner(&self, slot: u16) -> u16 {
         let known = self.owners.get(&slot).copied();
-        let mut port = known.unwrap_or_else(|| self.ports[fastrand::usize(..self.ports.len())]);
+        known.unwrap_or_else(|| self.ports[fastrand::usize(..self.ports.len())])
+    }
+
+    fn attempt(&mut self, slot: u16, words: &[Vec<u8>]) -> io::Result<Option<Reply>> {
+        let mut port = self.likely_owner(slot);
         let mut asking = false;
         for _ in 0..MOST_REDIRECTIONS {
-            let Some(client) = self.connection(port) else {
+            if self.connect(port).is_err() {
                 self.owners.remove(&slot);
                 return Ok(None);
-            };
-            if asking && client.try_call("ASKING").is_err() {
+            }
+            if asking && self.exchange(port, &["ASKING"]).is_err() {
                 return Ok(None);
             }
-            let reply = client.try_call(words)?;
+            let reply = self.exchange(port, &[words])?.remove(0);
             let Reply::Error(error) = &reply else {
                 return Ok(Some(reply));
             };
@@ -93,15 +149,41 @@ impl ClusterClient {
         Ok(None)
     }
 
-    /// A connection that was open a moment ago.
-    fn connection(&mut self, port: u16) -> Option<&mut Client> {
-        if self.connections.get(&port).is_some_and(is_closed) {
-            self.connections.remove(&port);
+    /// Makes sure of a connection that was open a moment ago.
+    fn connect(&mut self, port: u16) -> io::Result<()> {
+        if self.connections.get_mut(&port).is_some_and(is_open) {
+            return Ok(());
         }
-        Some(match self.connections.entry(port) {
-            Entry::Occupied(open) => open.into_mut(),
-            Entry::Vacant(none) => none.insert(Client::connect(port).ok()?),
-        })
+        self.connections.remove(&port);
+        let client = Client::connect(port);
+        assert!(
+            client.is_ok() || self.outages,
+            "the server on port {port} is down"
+        );
+        self.connections.insert(port, client?);
+        for reply in self.exchange(port, self.greeting)? {
+            assert!(!reply.is_error(), "{:?}: {reply:?}", self.greeting);
+        }
+        Ok(())
+    }
+
+    /// Gives the connection up after a failure, since a late reply may still come.
+    fn exchange(&mut self, port: u16, commands: &[impl Command]) -> io::Result<Vec<Reply>> {
+        let mut client = self.connections.remove(&port).expect("a connection");
+        let mut bytes = Vec::new();
+        for command in commands {
+            command.encode(&mut bytes);
+        }
+        client.stream().write_all(&bytes)?;
+        let mut replies = Vec::new();
+        while replies.len() < commands.len() {
+            match client.try_receive()? {
+                Reply::Push(_) => {}
+                reply => replies.push(reply),
+            }
+        }
+        self.connections.insert(port, client);
+        Ok(replies)
     }
 }
 
@@ -112,11 +194,21 @@ fn redirection(error: &str) -> Option<(u16, bool)> {
     matches!(code, "MOVED" | "ASK").then_some((port, code == "ASK"))
 }
 
-/// Between commands, an open connection has nothing to read.
-fn is_closed(client: &Client) -> bool {
+/// Between commands, an open connection has nothing to read but pushes.
+fn is_open(client: &mut Client) -> bool {
+    while client.has_reply() {
+        match client.try_receive() {
+            Ok(Reply::Push(_)) => {}
+            Ok(reply) => panic!("a reply that no command asked for: {reply:?}"),
+            Err(_) => return false,
+        }
+    }
     let stream = client.stream();
     stream.set_nonblocking(true).expect("an open socket");
     let peeked = stream.peek(&mut [0]);
     stream.set_nonblocking(false).expect("an open socket");
-    !peeked.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+    match peeked {
+        Ok(length) => length > 0,
+        Err(error) => error.kind() == io::ErrorKind::WouldBlock,
+    }
 }
