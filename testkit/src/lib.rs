@@ -13,6 +13,7 @@ mod eviction;
 mod mariadb;
 mod port;
 mod postgres;
+mod preload;
 mod process;
 mod relay;
 mod reply;

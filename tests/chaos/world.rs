@@ -102,7 +102,11 @@ impl World {
     }
 
     pub fn await_progress(&self) {
-        let goal = self.steps.load(SeqCst) + STEPS_BETWEEN_FAULTS;
+        self.await_steps(STEPS_BETWEEN_FAULTS);
+    }
+
+    pub fn await_steps(&self, count: u64) {
+        let goal = self.steps.load(SeqCst) + count;
         eventually("the clients make progress", || {
             assert!(!self.stopped.load(SeqCst), "a client has failed");
             self.steps.load(SeqCst) >= goal

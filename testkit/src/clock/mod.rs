@@ -1,18 +1,18 @@
 //! A wall clock that a test sets, stops and steps under running servers.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::process::Command;
-use std::sync::Mutex;
+use std::path::PathBuf;
+use std::sync::{LazyLock, Mutex};
 use std::thread;
 use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::{Server, ServerBuilder, TempDir, tempdir};
+use crate::{Server, ServerBuilder, TempDir, preload, tempdir};
 
-const SOURCE: &str = "preload.c";
-const LIBRARY: &str = "preload.so";
+static LIBRARY: LazyLock<PathBuf> =
+    LazyLock::new(|| preload::compile("clock.so", include_str!("preload.c")));
 const SETTINGS: &str = "settings";
 /// Valkey reads the wall clock once a millisecond, and the monotonic clock in between.
 const NOTICED_AFTER: Duration = Duration::from_millis(2);
@@ -39,7 +39,6 @@ impl Clock {
     /// Shows the real time until it is changed.
     pub fn running() -> Self {
         let dir = tempdir().expect("a temporary directory");
-        compile_library(&dir);
         let clock = Self {
             file: File::create(dir.path().join(SETTINGS)).expect("a writable directory"),
             dir,
@@ -105,7 +104,7 @@ impl Clock {
 impl ServerBuilder {
     /// Makes `clock` the server's wall clock.
     pub fn clock(self, clock: &Clock) -> Self {
-        self.env("LD_PRELOAD", clock.dir.path().join(LIBRARY))
+        self.preload(&LIBRARY)
             .env("FAKE_CLOCK_FILE", clock.dir.path().join(SETTINGS))
             // That thread would spin, sleeping until moments which the kernel has left behind.
             .args("--jemalloc-bg-thread no")
@@ -122,16 +121,6 @@ pub fn frozen() -> (Clock, Server) {
 
 fn real_micros() -> i64 {
     Timestamp::now().as_microsecond()
-}
-
-fn compile_library(dir: &TempDir) {
-    fs::write(dir.path().join(SOURCE), include_str!("preload.c")).expect("a writable directory");
-    let status = Command::new("cc")
-        .args(["-shared", "-fPIC", "-Wall", "-Wextra", "-Werror"])
-        .args(["-o", LIBRARY, SOURCE, "-ldl"])
-        .current_dir(dir)
-        .status();
-    assert!(status.expect("cc runs").success(), "{SOURCE} compiles");
 }
 
 #[cfg(test)]

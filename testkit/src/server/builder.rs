@@ -25,6 +25,7 @@ pub struct ServerBuilder {
     module: Module,
     io_threads: Option<u64>,
     args: Vec<OsString>,
+    preloads: Vec<PathBuf>,
     env: Vec<(OsString, OsString)>,
     pub(super) files: Option<PathBuf>,
 }
@@ -57,12 +58,17 @@ impl ServerBuilder {
         self
     }
 
+    pub(crate) fn preload(mut self, library: &Path) -> Self {
+        self.preloads.push(library.into());
+        self
+    }
+
     pub fn binary(mut self, path: impl AsRef<OsStr>) -> Self {
         self.binary = Some(path.as_ref().into());
         self
     }
 
-    /// Reads and writes on this many threads, the main one included, even when nearly idle.
+    /// Reads and writes on this many threads, the main one included.
     /// The default is `IO_THREADS`, or else 1.
     pub fn io_threads(mut self, threads: u64) -> Self {
         self.io_threads = Some(threads);
@@ -108,8 +114,14 @@ impl ServerBuilder {
             .arg(dir);
         command.args(Self::default().args(DEFAULTS).args);
         let threads = self.io_threads.unwrap_or_else(|| setting("IO_THREADS", 1));
-        if threads > 1 {
-            command.args(io_threads::options(&binary, threads).split(' '));
+        let threading = match threads {
+            1 => Self::default(),
+            _ => io_threads::options(&binary, threads),
+        };
+        command.args(threading.args);
+        let preloads = [&self.preloads[..], &threading.preloads].concat();
+        if !preloads.is_empty() {
+            command.env("LD_PRELOAD", env::join_paths(preloads).expect("no colons"));
         }
         match &self.module {
             Module::UnderTest => command.arg("--loadmodule").arg(module_path()),

@@ -3,7 +3,7 @@
 use testkit::{Client, eventually};
 
 use super::idle::IdleObjects;
-use super::memory::{self, FILLER_DB};
+use super::memory;
 use super::setup::Servers;
 
 #[derive(Clone, Copy, Debug)]
@@ -13,7 +13,7 @@ pub enum Disturbance {
     /// A rewrite of the AOF, or else a snapshot.
     Fork,
     /// Makes room, so that a server that evicts nothing isn't always full.
-    FlushFillers,
+    RemoveFillers,
     SwapDb,
     Rename,
     Move,
@@ -25,7 +25,7 @@ impl Disturbance {
         Self::PauseWrites,
         Self::PauseAll,
         Self::Fork,
-        Self::FlushFillers,
+        Self::RemoveFillers,
         Self::SwapDb,
         Self::Rename,
         Self::Move,
@@ -50,10 +50,7 @@ impl Disturbance {
             Self::PauseAll => _ = admin.ok("CLIENT PAUSE 40 ALL"),
             Self::Fork if servers.aof => servers.primary().rewrite_aof(),
             Self::Fork => snapshot(admin),
-            Self::FlushFillers => {
-                admin.ok(format!("SELECT {FILLER_DB}"));
-                admin.ok("FLUSHDB");
-            }
+            Self::RemoveFillers => memory::remove_fillers(admin),
         }
     }
 }

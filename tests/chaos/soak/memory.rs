@@ -1,13 +1,12 @@
 //! Keeps a server at its `maxmemory`.
 
-use testkit::{Client, Cluster, Reply, Server, slot_of};
+use testkit::{Client, Cluster, Reply, Server, cmd, slot_of};
 
 /// The backlog counts towards the limit as it fills, and some servers' default is 10 MB.
 pub const SMALL_BACKLOG: &str = "--repl-backlog-size 256kb";
-/// The database of the keys that are there only to take memory.
-pub const FILLER_DB: u8 = 9;
 const ROOM_BYTES: usize = 4 << 20;
 const FILLER_BYTES: usize = 4000;
+const FILLERS_PER_BATCH: usize = 50;
 
 pub fn limit(server: &Server) {
     let mut client = server.client();
@@ -24,19 +23,26 @@ fn fillers(tag: &str, count: usize) -> impl Iterator<Item = String> {
     })
 }
 
-/// Writes all that would fit in an empty server, and checks that this one felt it.
+/// Writes until the server evicts or refuses.
 fn overfill(client: &mut Client, tag: &str) {
     let evicted = |client: &mut Client| client.info("stats").int("evicted_keys");
     let before = evicted(client);
-    let replies = client.pipeline(fillers(tag, ROOM_BYTES / FILLER_BYTES * 5 / 4));
-    let mut errors = replies.iter().filter(|reply| reply.is_error());
-    let refused = errors.any(|reply| reply.error().starts_with("OOM"));
-    assert!(refused || evicted(client) > before, "the server isn't full");
+    let is_refusal = |reply: &Reply| reply.is_error() && reply.error().starts_with("OOM");
+    let mut batches = 0..4 * ROOM_BYTES / FILLER_BYTES / FILLERS_PER_BATCH;
+    let full = batches.any(|_| {
+        let replies = client.pipeline(fillers(tag, FILLERS_PER_BATCH));
+        replies.iter().any(is_refusal) || evicted(client) > before
+    });
+    assert!(full, "the server doesn't fill up");
 }
 
 pub fn fill(client: &mut Client) {
-    client.ok(format!("SELECT {FILLER_DB}"));
     overfill(client, "filler");
+}
+
+pub fn remove_fillers(client: &mut Client) {
+    let keys = client.ok("KEYS {filler}*");
+    client.pipeline(keys.array().iter().map(|key| cmd!["DEL", key.bytes()]));
 }
 
 pub fn fill_cluster(cluster: &Cluster) {
@@ -53,7 +59,7 @@ pub fn behind_evicting_writes(
     db: u8,
     commands: impl IntoIterator<Item = String>,
 ) -> Vec<Reply> {
-    let mut pipeline = vec![format!("SELECT {FILLER_DB}")];
+    let mut pipeline = vec!["SELECT 0".into()];
     pipeline.extend(fillers("filler", 10));
     pipeline.push(format!("SELECT {db}"));
     let preamble = pipeline.len();

@@ -18,6 +18,7 @@ use idle::IdleObjects;
 use setup::{Servers, Setup};
 
 const CLIENTS: usize = 24;
+const STEPS_BETWEEN_DISTURBANCES: u64 = 400;
 
 fn rounds() -> usize {
     setting("SOAK_ROUNDS", POLICIES.len() as u64) as usize
@@ -53,7 +54,7 @@ fn run(setup: &Setup, rng: &mut Rng) {
         servers.attach_replicas();
         for disturbance in disturbances {
             disturbance.strike(&servers, &mut idle);
-            world.await_progress();
+            world.await_steps(STEPS_BETWEEN_DISTURBANCES);
         }
     });
     world.check_every_row(connect(primary));

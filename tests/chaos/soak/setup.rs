@@ -1,7 +1,7 @@
 //! The features of one round, and the servers that have them.
 
 use fastrand::Rng;
-use testkit::{POLICIES, Server, Trio, eventually};
+use testkit::{Client, POLICIES, Server, Trio, eventually};
 
 use super::memory;
 
@@ -80,11 +80,9 @@ impl Servers {
 
     /// Holds the clients' writes for as long as it takes to compare digests.
     pub fn assert_last_replica_agrees(&self) {
-        let mut admin = self.primary().client();
-        admin.ok("CLIENT PAUSE 60000 WRITE");
+        let _pause = WritePause::start(self.primary());
         let last = self.chained.as_ref().unwrap_or(&self.pair.replica);
         assert_follows(last, self.primary());
-        admin.ok("CLIENT UNPAUSE");
     }
 
     /// The replicas, and the files if there is an AOF.
@@ -111,6 +109,24 @@ impl Servers {
         assert_eq!(heir.client().info("replication").text("role"), "master");
         assert_follows(old, heir);
         heir
+    }
+}
+
+/// Ends when dropped, so that a failed check doesn't leave the clients hanging.
+struct WritePause(Client);
+
+impl WritePause {
+    fn start(server: &Server) -> Self {
+        let mut admin = server.client();
+        admin.ok("CLIENT PAUSE 60000 WRITE");
+        Self(admin)
+    }
+}
+
+impl Drop for WritePause {
+    fn drop(&mut self) {
+        // The clients notice if the server is gone.
+        let _ = self.0.try_call("CLIENT UNPAUSE");
     }
 }
 

@@ -2,18 +2,23 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
 use std::process::Command;
-use std::sync::Mutex;
+use std::sync::{LazyLock, Mutex};
 
-/// Redis 8 hands every client to a thread. Valkey does so only under load, unless told to.
-/// Redis 7 can't be told: it takes twice as many busy clients as threads.
-pub fn options(binary: &OsStr, threads: u64) -> String {
-    let eager = match valkey_version(binary) {
-        None => "--io-threads-do-reads yes",
-        Some(version) if version < (9, 1) => "--events-per-io-thread 0",
-        Some(_) => "--io-threads-always-active yes",
-    };
-    format!("--io-threads {threads} {eager}")
+use crate::{ServerBuilder, preload};
+
+static NAP: LazyLock<PathBuf> = LazyLock::new(|| preload::compile("nap.so", include_str!("nap.c")));
+
+/// Redis 8 hands every client to a thread, and Redis 7 only while twice as many clients as threads
+/// are busy. Valkey too waits for load, unless it is told not to.
+pub fn options(binary: &OsStr, threads: u64) -> ServerBuilder {
+    let options = ServerBuilder::default().args(&format!("--io-threads {threads}"));
+    match valkey_version(binary) {
+        None => options.args("--io-threads-do-reads yes"),
+        Some(version) if version < (9, 1) => options.args("--events-per-io-thread 0"),
+        Some(_) => options.args("--io-threads-always-active yes").preload(&NAP),
+    }
 }
 
 /// Asks the program itself, since a server doesn't start with an option that it doesn't know.
