@@ -13,6 +13,7 @@ fn pages() -> Vec<PathBuf> {
     let list = |dir: &str| fs::read_dir(root.join(dir)).unwrap();
     let paths = list("")
         .chain(list("docs"))
+        .chain(list("tests"))
         .map(|entry| entry.unwrap().path());
     let is_markdown = |path: &PathBuf| path.extension().is_some_and(|end| end == "md");
     paths.filter(is_markdown).collect()
