@@ -13,7 +13,8 @@ SPEED := cargo run --locked --release --package speed --
 
 .PHONY: module reference command run demo help
 .PHONY: fuzz chaos memcheck
-.PHONY: test test-tools test-servers test-package lint test-languages lint-languages
+.PHONY: test test-tools test-servers test-large test-rates test-package
+.PHONY: lint test-languages lint-languages
 .PHONY: bench bench-quick bench-report package install
 
 module: ## Build the module (the default)
@@ -30,7 +31,7 @@ run: module ## Start a server with the module on loopback [PORT=6379]
 	"$${REDIS_SERVER:-redis-server}" --bind 127.0.0.1 --port $(PORT) --save '' \
 		--dir $(CARGO_TARGET_DIR) --loadmodule "$(abspath $(MODULE))"
 
-demo: module ## Show plain cache-aside beside cacheguard [KEYS=file]
+demo: module ## Show plain cache-aside beside cacheguard [KEYS=file] [IO_THREADS=1] [REPLICAS=0]
 	@$(NEED) redis-server
 	cargo run --locked --release --package demo -- $${KEYS:+"$$KEYS"}
 
@@ -40,8 +41,18 @@ test-tools:
 test: test-tools ## Run the tests on REDIS_SERVER (default: redis-server)
 	cargo test --locked --workspace --no-fail-fast
 
-test-servers: test-tools ## Run the server tests on each of SERVERS; needs micromamba
-	scripts/test-servers.sh $(SERVERS)
+test-servers: IO_THREADS ?= 2
+test-servers: ## Run the server tests on each of SERVERS; needs micromamba [IO_THREADS=2]
+	@$(NEED) compiler libclang words openssl setsid script
+	IO_THREADS=$(IO_THREADS) scripts/test-servers.sh $(SERVERS)
+
+test-large: module ## Run the tests of guards with ten million items, on a release build
+	@$(NEED) redis-server
+	CACHEGUARD_MODULE=$(MODULE) cargo test --locked --workspace --test guard -- --ignored
+
+test-rates: ## Measure the filters' error rates on large samples; takes minutes
+	@$(NEED) compiler libclang words
+	cargo test --locked --release --package cacheguard --lib -- --ignored
 
 test-package: module command ## Try the tarball, make install, and builds from a git URL
 	@$(NEED) redis-server git
@@ -54,9 +65,11 @@ fuzz: module ## Try damaged payloads and commands on a release build [CASES=1000
 		cargo test --locked --test damage -- --nocapture
 
 chaos: FAULTS ?= 30
-chaos: ## Check a cluster's history through kills, failovers and reshardings [FAULTS=30] [SEED=1]
+chaos: ROUNDS ?= 64
+chaos: ## Check what clients are told through faults, and on busy, full servers [FAULTS=30] [ROUNDS=64] [SEED=1]
 	@$(NEED) compiler libclang redis-server
-	CHAOS_FAULTS=$(FAULTS) CHAOS_SEED=$(SEED) cargo test --locked --test chaos -- --nocapture
+	CHAOS_FAULTS=$(FAULTS) SOAK_ROUNDS=$(ROUNDS) CHAOS_SEED=$(SEED) \
+		cargo test --locked --test chaos -- --nocapture
 
 memcheck: SUITES ?= access damage disruption formats recovery
 memcheck: ## Run server tests under valgrind [SUITES="directories of tests/"]

@@ -59,7 +59,7 @@ fn deleting_half_of_a_grown_filter_leaves_the_rest() {
 }
 
 #[test]
-#[ignore = "slow without --release"]
+#[ignore = "needs a release build; `make test-large` runs it"]
 fn the_default_filter_takes_ten_million_items() {
     grow_and_delete_half("", 10_000_000);
 }

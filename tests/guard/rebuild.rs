@@ -238,7 +238,7 @@ fn a_rebuild_under_adds_and_reads_blocks_no_row() {
 }
 
 #[test]
-#[ignore = "slow without --release"]
+#[ignore = "needs a release build; `make test-large` runs it"]
 fn a_rebuild_of_ten_million_items_under_adds_and_reads_blocks_no_row() {
     rebuild_under_traffic(10_000_000);
 }
