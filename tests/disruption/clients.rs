@@ -1,5 +1,7 @@
 //! Pauses, killed and unblocked clients, transactions and scripts.
 
+use std::time::Duration;
+
 use testkit::{Client, Server, cmd, eventually};
 
 use crate::stage::Stage;
@@ -181,7 +183,12 @@ fn a_slow_script_sees_no_change_and_all_is_served_after_it() {
     let mut runner = stage.trio.client();
     runner.send(["EVAL", SCRIPT, "0"]);
     // The threshold is timed by the monotonic clock.
-    eventually("the script is busy", || stage.admin.call("PING").is_error());
+    eventually("the script is busy", || {
+        // Valkey leaves a command that an I/O thread read together with the script until its end.
+        let mut probe = stage.trio.client();
+        probe.set_timeout(Duration::from_millis(200));
+        probe.try_call("PING").is_ok_and(|reply| reply.is_error())
+    });
     stage.let_timers_fall_due();
     assert!(!stage.heir.has_reply() && !stage.next_holder.has_reply());
     stage.admin.ok("SCRIPT KILL");

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use super::Cluster;
-use crate::{Client, cmd, eventually};
+use crate::{Client, Server, cmd, eventually};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Migration {
@@ -69,6 +69,7 @@ impl Cluster {
         } else {
             (target, format!("CLUSTER MIGRATION IMPORT {first} {last}"))
         };
+        let resumptions = [source, target].map(suspend_io_threads_of_valkey);
         let mut client = server.client();
         let mut reply = None;
         // It is refused while the last migration's keys are being cleared away.
@@ -80,7 +81,21 @@ impl Cluster {
             !reply.insert(now).is_error()
         });
         eventually("the slots change hands", || self.owner(first) == to);
+        for (mut node, threads) in resumptions.into_iter().flatten() {
+            node.ok(["CONFIG", "SET", "io-threads", &threads]);
+        }
     }
+}
+
+/// With its I/O threads active, Valkey 9.1 loses writes made during a migration's snapshot, even a
+/// plain `INCR`. Returns a connection and the number of threads to go back to.
+fn suspend_io_threads_of_valkey(server: &Server) -> Option<(Client, String)> {
+    let mut client = server.client();
+    let threads = client.map("CONFIG GET io-threads")["io-threads"].text();
+    (server.is_valkey() && threads != "1").then(|| {
+        client.ok("CONFIG SET io-threads 1");
+        (client, threads)
+    })
 }
 
 impl SlotMove<'_> {
