@@ -42,6 +42,14 @@ const RECIPES: &[(&str, &str)] = &[
         "GUARD.CREATE @ CAPACITY 200; GUARD.ADD @ $items; GUARD.ARM @; GUARD.REBUILD @ CUCKOO; GUARD.LOAD @ $token loaded",
     ),
     (
+        "filter:followed",
+        "GUARD.CREATE @ CAPACITY 200; GUARD.ADD @ $items; GUARD.ARM @ FOLLOWER shop",
+    ),
+    (
+        "filter:incomplete",
+        "GUARD.CREATE @ CAPACITY 200; GUARD.ADD @ $items; GUARD.DISARM @ REBUILD; GUARD.REBUILD @ KEEP",
+    ),
+    (
         "entry:fresh",
         "CACHE.LOCKGET @; CACHE.FILL @ $token value PX $long",
     ),
@@ -78,7 +86,7 @@ const RECIPES: &[(&str, &str)] = &[
     ),
     (
         "entry:settling",
-        "CACHE.INVALIDATE @ SETTLE $long VERSION 5",
+        "CACHE.SET @ value; CACHE.INVALIDATE @ SETTLE $long VERSION 5",
     ),
     ("lock:exclusive", "LOCK.ACQUIRE @ owner $long"),
     (

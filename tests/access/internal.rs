@@ -14,7 +14,9 @@ fn internal_commands() -> Vec<Words> {
     let mut server = Server::with("--appendonly yes --appendfsync always");
     Specimen::create_all(&mut server.client(), "");
     server.restart();
-    server.client().ok("SEQ.NEXT sequence:plain");
+    server
+        .client()
+        .ok("CACHE.INVALIDATE uncached SETTLE 600000");
     let aof = fs::read(server.dir().join("appendonlydir/appendonly.aof.1.incr.aof")).unwrap();
     let mut rest = aof.as_slice();
     let words = |command: Reply| command.array().iter().map(|w| w.bytes().to_vec()).collect();
@@ -24,7 +26,11 @@ fn internal_commands() -> Vec<Words> {
 
     let name = |command: &Words| String::from_utf8_lossy(&command[0]).to_uppercase();
     commands.retain(|command| name(command).starts_with("CACHEGUARD."));
-    let is_internal = |name: &String| name.starts_with("CACHEGUARD.") && name != "CACHEGUARD.PANIC";
+    let others = ["PANIC", "HANDOVER", "HEARTBEAT", "FOLLOWERS"];
+    let is_internal = |name: &String| {
+        name.strip_prefix("CACHEGUARD.")
+            .is_some_and(|name| !others.contains(&name))
+    };
     let all: BTreeSet<_> = command_names(&server)
         .into_iter()
         .filter(is_internal)

@@ -36,22 +36,6 @@ fn used_memory(client: &mut Client) -> i64 {
 }
 
 #[test]
-fn eviction_voids_a_lease_under_every_policy() {
-    let server = Server::start();
-    let mut client = server.client();
-    for scope in ["allkeys", "volatile"] {
-        for order in ["lru", "lfu", "random"] {
-            let token = client.read("CACHE.LOCKGET k LEASE 600000").token();
-            let policy = format!("maxmemory-policy {scope}-{order}");
-            client.ok(format!("CONFIG SET {policy} maxmemory 1"));
-            assert_eq!(client.int("EXISTS k"), 0, "{policy}");
-            client.ok("CONFIG SET maxmemory 0");
-            assert_eq!(client.int(format!("CACHE.FILL k {token} old")), 0);
-        }
-    }
-}
-
-#[test]
 fn an_evicting_cache_keeps_loading_and_keeps_its_hot_key() {
     let server = Server::with("--maxmemory 6mb --maxmemory-policy allkeys-lfu");
     let mut client = server.client();

@@ -94,7 +94,7 @@ fn a_refused_store_ends_its_lease_and_a_waiter_takes_over() {
 fn del_removes_the_floor_with_the_entry() {
     play(
         "
-        CACHE.INVALIDATE k VERSION 5
+        CACHE.SET k five VERSION 5
         DEL k                      -> 1
         CACHE.SET k four VERSION 4 -> 1
         ",

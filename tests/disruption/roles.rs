@@ -20,7 +20,8 @@ fn a_failover_sends_waiters_away_and_the_new_primary_ends_the_locks() {
     eventually("the new primary clears ended locks away", || {
         client.int("EXISTS abandoned expiring") == 0
     });
-    client.read("CACHE.LOCKGET slow").token();
+    // Nothing was lost, so the loader's lease stands.
+    assert_eq!(client.map("CACHE.INFO slow")["state"], "loading");
     stage.trio.primary.await_sync(&stage.trio.replica);
     assert_eq!(stage.trio.primary.digest(), stage.trio.replica.digest());
 }

@@ -90,7 +90,7 @@ fn unknown_repeated_conflicting_and_missing_arguments_are_refused() {
         "GET f k",
         "GET f k a b",
         "ARM",
-        "DISARM f x",
+        "DISARM",
         "REBUILD",
         "LOAD f 1",
         "LOAD f 1 a b",

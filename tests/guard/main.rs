@@ -2,6 +2,7 @@
 
 mod arming;
 mod cuckoo;
+mod followers;
 mod histories;
 mod large;
 mod limits;

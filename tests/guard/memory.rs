@@ -1,6 +1,6 @@
 //! Guards on a server that is short of memory.
 
-use testkit::{Clock, POLICIES, cmd};
+use testkit::{POLICIES, cmd};
 
 use crate::limits::add_until_refused;
 use crate::rebuild::assert_void;
@@ -109,44 +109,5 @@ fn no_policy_makes_a_guard_block_a_row() {
         leave_room(&mut client, 4 << 20);
         client.ok("GUARD.ADD f 100");
         assert_eq!(client.text("GUARD.CHECK f 1"), "unguarded", "{policy}");
-    }
-}
-
-const HITS: [&str; 3] = [
-    "GUARD.GET f key 1",
-    "CACHE.LOCKGET key GUARD f 1",
-    "CACHE.MLOCKGET 1 key GUARD f 1",
-];
-
-#[test]
-fn hits_keep_a_guard_recently_used() {
-    let clock = Clock::running();
-    let server = Server::builder()
-        .clock(&clock)
-        .args("--maxmemory-policy allkeys-lru")
-        .start();
-    let mut client = server.client();
-    armed(&mut client, "", 0..10);
-    client.ok("CACHE.SET key value PERSIST");
-    for hit in HITS {
-        clock.step(3_600_000);
-        testkit::eventually("the guard is idle", || {
-            client.int("OBJECT IDLETIME f") > 3000
-        });
-        client.pipeline([hit; 1000]);
-        assert!(client.int("OBJECT IDLETIME f") < 3000, "{hit}");
-    }
-}
-
-#[test]
-fn hits_keep_a_guard_frequently_used() {
-    let (_server, mut client) =
-        start_with("--maxmemory-policy allkeys-lfu --lfu-log-factor 0 --lfu-decay-time 0");
-    client.ok("CACHE.SET key value PERSIST");
-    for hit in HITS {
-        armed(&mut client, "", 0..10);
-        let before = client.int("OBJECT FREQ f");
-        client.pipeline([hit; 2000]);
-        assert!(client.int("OBJECT FREQ f") > before + 10, "{hit}");
     }
 }

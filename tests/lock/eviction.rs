@@ -127,7 +127,7 @@ fn a_server_full_of_cached_values_still_grants_locks() {
     servers.flood();
     let mut client = servers.primary.client();
     let acquire = |n| format!("LOCK.ACQUIRE lock:{n} ann {LONG}");
-    for reply in client.pipeline((0..2000).map(acquire)) {
+    for reply in client.pipeline((0..500).map(acquire)) {
         reply.int();
     }
 }

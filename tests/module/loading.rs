@@ -5,7 +5,7 @@ use std::process::Command;
 use testkit::{Server, cmd, module_path, tempdir, workspace_root};
 
 /// Each with its default, and a value just out of range.
-const SETTINGS: [(&str, &str, &str); 7] = [
+const SETTINGS: [(&str, &str, &str); 10] = [
     ("cacheguard.lease-ms", "3000", "0"),
     ("cacheguard.lifetime-ms", "300000", "0"),
     ("cacheguard.absent-ms", "60000", "315360000001"),
@@ -13,6 +13,9 @@ const SETTINGS: [(&str, &str, &str); 7] = [
     ("cacheguard.max-waiters", "20000", "-1"),
     ("cacheguard.max-filter-bytes", "8589934592", "0"),
     ("cacheguard.recovery-margin-ms", "60000", "-1"),
+    ("cacheguard.recovery-loads", "16", "0"),
+    ("cacheguard.max-pinned-percent", "25", "76"),
+    ("cacheguard.guard-probes-per-second", "3", "1001"),
 ];
 
 fn module() -> &'static str {

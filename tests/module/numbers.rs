@@ -84,6 +84,7 @@ fn integers(command: &str) -> Vec<Number> {
         "LOCK.MACQUIRE" => vec![
             ("numkeys", "LOCK.MACQUIRE # k1 me 5", KEY_COUNT),
             ("ttl", "LOCK.MACQUIRE 1 k1 me #", SPAN),
+            ("QUARANTINE", "LOCK.MACQUIRE 1 k1 me 5 QUARANTINE #", SPAN_OR_ZERO),
         ],
         "LOCK.RENEW" => vec![("ttl", "LOCK.RENEW k1 me #", SPAN)],
         "SEQ.CREATE" => vec![

@@ -95,7 +95,7 @@ fn a_promotion_reaches_chained_replicas_and_the_aof() {
 }
 
 #[test]
-fn a_planned_failover_is_a_recovery_that_both_sides_agree_on() {
+fn a_planned_failover_costs_nothing_there_and_back() {
     let Trio { primary, replica } = Trio::start();
     let mut scene = Scene::set(&primary);
     for (old, new) in [(&primary, &replica), (&replica, &primary)] {
@@ -105,7 +105,7 @@ fn a_planned_failover_is_a_recovery_that_both_sides_agree_on() {
         eventually("the roles are swapped", || {
             new.client().info("replication").text("role") == "master"
         });
-        scene.assert_recovered(new);
+        scene.assert_untouched(new);
         old.await_sync(new);
         assert_eq!(old.digest(), new.digest());
     }
@@ -152,7 +152,7 @@ fn a_crashed_node_that_rejoins_as_a_replica_keeps_nothing_of_its_own_recovery() 
 }
 
 #[test]
-fn a_promotion_can_lose_a_lock_but_the_next_fence_is_higher() {
+fn a_lost_lock_is_withheld_and_the_next_fence_is_higher() {
     let primary = Server::start();
     let replica = primary.start_replica();
     let _nobody = cut_off(&replica, &primary);
@@ -161,12 +161,17 @@ fn a_promotion_can_lose_a_lock_but_the_next_fence_is_higher() {
     client.ok("REPLICAOF NO ONE");
     let careful = client.ok("LOCK.ACQUIRE job second 600000 QUARANTINE 600000");
     assert!(careful.is_nil());
-    assert!(client.int("LOCK.ACQUIRE job second 600000") > first);
+    assert!(
+        client
+            .error("LOCK.ACQUIRE job second 600000")
+            .starts_with("TRYAGAIN")
+    );
+    assert!(client.int("LOCK.ACQUIRE job second 600000 QUARANTINE 0") > first);
     assert_eq!(client.int("LOCK.RENEW job first 600000"), 0);
 }
 
 #[test]
-fn a_promotion_can_lose_an_invalidation_unless_the_writer_waited() {
+fn a_lost_invalidation_leaves_no_hit() {
     let primary = Server::start();
     let replica = primary.start_replica();
     let mut writer = primary.client();
@@ -180,7 +185,9 @@ fn a_promotion_can_lose_an_invalidation_unless_the_writer_waited() {
     let mut reader = replica.client();
     reader.ok("REPLICAOF NO ONE");
     assert_eq!(reader.read("CACHE.GET awaited").status, "miss");
-    let outdated = reader.read("CACHE.GET hasty");
-    assert_eq!(outdated.pair(), ("hit", Some("old")));
-    assert!(outdated.number <= 600_000);
+    assert_eq!(
+        reader.read("CACHE.GET hasty").pair(),
+        ("stale", Some("old"))
+    );
+    assert_eq!(reader.read("CACHE.LOCKGET hasty NOSTALE").status, "load");
 }

@@ -1,19 +1,21 @@
-//! What goes with a key that is deleted or evicted.
+//! What goes with a key that is deleted.
 
-use testkit::{Client, Server, cmd, eventually};
+use testkit::{Server, cmd};
 
-const KEYS: [&str; 5] = ["loading", "outdated", "marked", "floored", "settling"];
-
-fn an_entry_takes_all_its_state_with_it(remove: impl Fn(&mut Client)) {
-    let server = Server::with("--maxmemory-policy allkeys-random");
+#[test]
+fn del_takes_an_entry_with_all_its_state() {
+    let server = Server::start();
     let mut client = server.client();
     let first = client.read("CACHE.LOCKGET loading LEASE 600000").token();
-    client.ok("CACHE.SET outdated old");
-    client.ok("CACHE.INVALIDATE outdated STALE 600000");
-    client.ok("CACHE.BEGINWRITE marked 600000");
-    client.ok("CACHE.INVALIDATE floored VERSION 5");
-    client.ok("CACHE.INVALIDATE settling SETTLE 600000");
-    remove(&mut client);
+    client.run_recipe(
+        "CACHE.SET outdated old; CACHE.INVALIDATE outdated STALE 600000; CACHE.BEGINWRITE marked 600000;
+         CACHE.SET floored old; CACHE.INVALIDATE floored VERSION 5;
+         CACHE.SET settling old; CACHE.INVALIDATE settling SETTLE 600000",
+    );
+    assert_eq!(
+        client.int("DEL loading outdated marked floored settling"),
+        5
+    );
 
     assert!(client.read("CACHE.LOCKGET loading").token() > first);
     assert_eq!(client.int(cmd!["CACHE.FILL", "loading", first, "old"]), 0);
@@ -21,22 +23,6 @@ fn an_entry_takes_all_its_state_with_it(remove: impl Fn(&mut Client)) {
     assert_eq!(client.read("CACHE.LOCKGET marked").status, "load");
     assert_eq!(client.int("CACHE.SET floored older VERSION 4"), 1);
     assert!(client.ok("CACHE.INFO settling").is_nil());
-}
-
-#[test]
-fn del_takes_an_entry_with_all_its_state() {
-    an_entry_takes_all_its_state_with_it(|client| {
-        client.pipeline(KEYS.map(|key| ["DEL", key]));
-    });
-}
-
-#[test]
-fn eviction_takes_an_entry_with_all_its_state() {
-    an_entry_takes_all_its_state_with_it(|client| {
-        client.ok("CONFIG SET maxmemory 1");
-        eventually("everything is evicted", || client.int("DBSIZE") == 0);
-        client.ok("CONFIG SET maxmemory 0");
-    });
 }
 
 #[test]

@@ -81,6 +81,12 @@ impl Scene {
         let second_loader = client.read("CACHE.LOCKGET row").token();
         client.ok(cmd!["CACHE.ABORT", "row", second_loader]);
         self.assert_new_number(&mut client);
+        assert_eq!(client.read("CACHE.GET value").pair(), ("stale", Some("v")));
+        assert!(
+            client
+                .error("LOCK.ACQUIRE lost rival 600000")
+                .starts_with("TRYAGAIN")
+        );
         self.assert_survivors_stand(&mut client);
     }
 
@@ -95,6 +101,7 @@ impl Scene {
             1
         );
         assert_eq!(client.int(cmd!["CACHE.RENEW", "row", self.lease, HOUR]), 1);
+        assert_eq!(client.read("CACHE.GET value").pair(), ("hit", Some("v")));
         self.last_number += 1;
         assert_eq!(client.int("SEQ.NEXT serial"), self.last_number);
         self.assert_survivors_stand(&mut client);
@@ -109,7 +116,7 @@ impl Scene {
 
     #[track_caller]
     pub fn assert_new_token(&mut self, client: &mut Client) {
-        let token = client.int("LOCK.ACQUIRE probe me 60000");
+        let token = client.int("LOCK.ACQUIRE probe me 60000 QUARANTINE 0");
         client.ok("LOCK.RELEASE probe me");
         assert!(token > self.newest_token, "token {token} is not the newest");
         self.newest_token = token;
@@ -123,7 +130,6 @@ impl Scene {
     fn assert_survivors_stand(&mut self, client: &mut Client) {
         assert_eq!(client.ok("GUARD.CHECK countries ghost"), "blocked");
         assert_eq!(client.map("SEQ.INFO gapless")["counter"], 1);
-        assert_eq!(client.read("CACHE.GET value").pair(), ("hit", Some("v")));
         assert_eq!(client.int("CACHE.SET value older VERSION 4"), 0);
         assert!(client.map("CACHE.INFO settling")["settle-ms"].int() > 0);
         assert_eq!(client.read("CACHE.LOCKGET marked").status, "busy");

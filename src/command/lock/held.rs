@@ -48,7 +48,7 @@ pub struct Release;
 impl Command for Release {
     const SPEC: CommandSpec = CommandSpec {
         name: "lock.release",
-        summary: "Ends a hold, and grants the lock to the waiters next in line. If this owner is still waiting, that wait ends with nil.",
+        summary: "Ends a hold, and grants the lock to the waiters next in line. If this owner is still waiting, that wait ends as if it had run out.",
         reply: "1, or 0 if this owner doesn't hold it.",
         complexity: "O(log(holders + waiters)) for each grant",
         access: Access::Write,

@@ -113,7 +113,7 @@ impl Oracle {
     pub fn woken(&mut self, client: u64, reply: &Replied) -> Verdict {
         let answer = &*reply.0[0];
         if self.displaced.pop_if(|first| *first == client).is_some() {
-            return promise(answer == "-", RETRY);
+            return promise(answer == "-" || answer.contains("recovery"), RETRY);
         }
         let index = self.waiters.iter().position(|it| it.client == client);
         let key = self.waiters[index.ok_or(WAIT)?].request.keys[0];

@@ -1,0 +1,20 @@
+//! The server's own features, each of which has a way to break a module.
+
+mod bursts;
+mod clock;
+mod large_values;
+mod replication;
+mod saves;
+mod slots;
+mod threads;
+mod waiters;
+
+use testkit::Client;
+
+fn gauge(client: &mut Client, name: &str) -> i64 {
+    client.info("cacheguard").int(&format!("cacheguard_{name}"))
+}
+
+fn replicated_bytes(client: &mut Client) -> i64 {
+    client.info("replication").int("master_repl_offset")
+}

@@ -1,0 +1,89 @@
+//! What can't be evicted takes only its share, and blocked clients only theirs.
+
+use testkit::{Client, Server};
+
+use crate::{VALUES, cache_values, full_cache, gauge};
+
+const LIMIT: i64 = 32 << 20;
+
+/// Sends the command for ever new numbers, until it is refused.
+fn exhaust(client: &mut Client, command: &str) {
+    for batch in 0..200 {
+        let replies =
+            client.pipeline((0..1_000).map(|n| command.replace('#', &format!("{batch}:{n}"))));
+        if let Some(refusal) = replies.iter().find(|reply| reply.is_error()) {
+            return assert!(
+                refusal.error().contains("max-pinned-percent"),
+                "{refusal:?}"
+            );
+        }
+    }
+    panic!("{command} is never refused");
+}
+
+#[test]
+fn past_their_share_new_ones_are_refused_and_the_server_rests() {
+    for command in [
+        "SEQ.CREATE #",
+        "LOCK.ACQUIRE # me 600000",
+        "LOCK.ACQUIRE crowd # 600000 SHARED",
+        "CACHE.BEGINWRITE # 600000",
+        "CACHE.LOCKGET # LEASE 600000",
+    ] {
+        let (_server, mut client) = full_cache("allkeys-lru");
+        let empty = gauge(&mut client, "pinned_bytes");
+        exhaust(&mut client, command);
+        assert!(
+            gauge(&mut client, "pinned_bytes") <= LIMIT / 4 + 1_000,
+            "{command}"
+        );
+        cache_values(&mut client, VALUES..2 * VALUES);
+        let values = client.ok("KEYS value:*").array().len() as i64;
+        assert!(values > VALUES * 6 / 10, "{command} leaves {values} values");
+
+        testkit::eventually("nothing more is evicted", || {
+            let before = client.info("stats").int("evicted_keys");
+            client.pipeline(["PING"; 10]);
+            client.info("stats").int("evicted_keys") == before
+        });
+        assert!(client.info("memory").int("used_memory") < LIMIT + 100_000);
+        client.ok("FLUSHALL");
+        testkit::eventually("it is all given back", || {
+            gauge(&mut client, "pinned_bytes") == empty
+        });
+    }
+}
+
+#[test]
+fn locks_leave_room_for_leases_and_for_their_own_holders() {
+    let (_server, mut client) = full_cache("allkeys-lru");
+    exhaust(&mut client, "LOCK.ACQUIRE # me 600000");
+    client.read("CACHE.LOCKGET row").token();
+    client.int("CACHE.BEGINWRITE other 1000");
+    client.int("LOCK.ACQUIRE 0:0 me 600000");
+    assert_eq!(client.int("LOCK.RENEW 0:0 me 600000"), 1);
+    client.ok("CONFIG SET cacheguard.max-pinned-percent 30");
+    client.int("LOCK.ACQUIRE one-more me 600000");
+}
+
+#[test]
+fn blocked_clients_displace_little_of_a_full_cache() {
+    const CLIENTS: i64 = 400;
+    let server = Server::with("--maxmemory-policy allkeys-lru");
+    let (mut client, mut readers) = (server.client(), server.clients(CLIENTS as usize));
+    readers.iter_mut().for_each(|reader| _ = reader.ok("PING"));
+    cache_values(&mut client, 0..VALUES);
+    client.read("CACHE.LOCKGET hot LEASE 600000").token();
+    let used = client.info("memory").int("used_memory");
+    client.ok(format!("CONFIG SET maxmemory {used}"));
+
+    readers
+        .iter_mut()
+        .for_each(|reader| reader.send("CACHE.LOCKGET hot WAIT 600000"));
+    testkit::eventually("each is blocked or turned away", || {
+        gauge(&mut client, "waiters") + gauge(&mut client, "reads_busy") == CLIENTS
+    });
+    assert!((10..CLIENTS).contains(&gauge(&mut client, "waiters")));
+    let displaced = client.info("stats").int("evicted_keys") * 2_048;
+    assert!(displaced <= used / 20, "{displaced} of {used}");
+}
