@@ -68,17 +68,17 @@ impl Server for Context {
 
     /// The server routes what a module calls as it would the running client's own command.
     fn serves_keys(&self, names: &[&ModuleString]) -> bool {
-        self.try_call(c"EXISTS", c"v", names) != Err(libc::EPERM)
+        self.try_call(c"EXISTS", c"Ev", names) != Err(libc::EPERM)
     }
 
     /// Tries a write that can change nothing, in the mode that has all of a script's checks.
     fn check_write(&self, name: &ModuleString) -> WriteCheck {
         let (moment, if_later) = (self.string(b"0"), self.string(b"GT"));
-        match self.try_call(c"PEXPIREAT", c"Sv", &[name, &moment, &if_later]) {
+        match self.try_call(c"PEXPIREAT", c"SEv", &[name, &moment, &if_later]) {
             Err(libc::EPERM) => WriteCheck::Elsewhere,
-            Err(libc::ESPIPE | libc::EROFS | libc::ENETDOWN) => WriteCheck::Refused,
             // The operator may have renamed the command.
-            Ok(()) | Err(_) => WriteCheck::Allowed,
+            Ok(()) | Err(libc::ENOENT) => WriteCheck::Allowed,
+            Err(_) => WriteCheck::Refused,
         }
     }
 

@@ -94,13 +94,15 @@ impl Context {
     }
 
     /// Runs one of the server's commands for its checks alone. The error is the `errno` of a refusal.
+    ///
+    /// `format` must have `E`. Without it, Valkey 9.1 crashes when it refuses a script's write.
     pub fn try_call(
         &self,
         command: &CStr,
         format: &CStr,
         args: &[&ModuleString],
     ) -> Result<(), i32> {
-        debug_assert!(format.to_bytes().ends_with(b"v"));
+        debug_assert!(format.to_bytes().ends_with(b"Ev"));
         // SAFETY: the context is valid, the format takes one array of the server's string pointers
         // and its length, and the reply is freed unread.
         unsafe {
@@ -111,12 +113,14 @@ impl Context {
                 args.as_ptr(),
                 args.len()
             ));
+            let errno = io::Error::last_os_error().raw_os_error().unwrap_or(0);
             if reply.is_null() {
-                return Err(io::Error::last_os_error().raw_os_error().unwrap_or(0));
+                return Err(errno);
             }
+            let is_error = api!(RedisModule_CallReplyType(reply)) == raw::REDISMODULE_REPLY_ERROR as c_int;
             api!(RedisModule_FreeCallReply(reply));
+            if is_error { Err(errno) } else { Ok(()) }
         }
-        Ok(())
     }
 
     /// Sends a command to replicas and the AOF, as far as the flags in `format` allow.
