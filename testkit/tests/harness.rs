@@ -1,6 +1,6 @@
 //! The harness must notice what it promises to notice.
 
-use testkit::{Reply, Server, cmd, report_skip, split_words};
+use testkit::{ClusterClient, Reply, Server, cmd, report_skip, split_words};
 
 fn plain() -> Server {
     Server::builder().without_module().start()
@@ -75,4 +75,13 @@ fn a_replica_that_drifts_fails_the_test() {
     let drift = ["CONFIG SET replica-read-only no", "SET a 2"];
     assert_eq!(trio.replica.client().pipeline(drift), ["OK", "OK"]);
     trio.assert_replica_agrees();
+}
+
+/// `UNSUBSCRIBE` replies once for each channel.
+#[test]
+#[should_panic(expected = "a reply too many")]
+fn a_doubled_reply_in_a_pipeline_is_noticed() {
+    let server = plain();
+    let mut client = ClusterClient::new(vec![server.port()]);
+    client.try_pipeline("key", ["UNSUBSCRIBE a b"]).unwrap();
 }
