@@ -3,9 +3,11 @@
 //! The server unlinks a key without saying why, frees its value, and only then says `evicted`. So
 //! the value is set aside instead of freed, and is put back if that notification follows.
 //!
-//! What we replicate in the notification goes out *before* the eviction's `DEL`, and Redis 7.0
-//! offers no moment after it. So the record tells replicas and the AOF to undo the `DEL` that
-//! follows, in the same way. They are never behind, and the record is short whatever the value.
+//! Replicas and the AOF get the eviction's `DEL` all the same. What we replicate in the
+//! notification goes out *before* it, and tells them to set the value aside too. A second record,
+//! right after the `DEL`, has them put it back. Redis 7.0 offers no moment for that one, so its
+//! replicas act on the `DEL`'s own notification. Either way they are never behind, and the
+//! records are short whatever the value.
 
 use super::context::CommandCtx;
 use super::error::CommandResult;
@@ -24,18 +26,28 @@ use crate::node::record::{Event, Op, Record, read_expiry, write_expiry};
 /// The next write to the entry sets it right.
 const TTL_POSTPONED_MS: Millis = 86_400_000;
 
-/// Whether the key that is being removed may have to be put back.
-pub fn is_possible<S: Server>(ctx: &CommandCtx<S>) -> bool {
+/// Something other than our commands is removing a key. Returns whether that may be an eviction
+/// to undo, for which the caller is then to set its value aside.
+pub fn on_unlink<S: Server>(ctx: &mut CommandCtx<S>) -> bool {
+    if ctx.node.evictions.is_put_back_due() {
+        return false;
+    }
+    settle(ctx);
     let limit = ctx.server.memory_limit();
     (limit.bytes > 0 && limit.policy != Policy::NoEviction) || ctx.node.evictions.expected.is_some()
 }
 
 /// The server has evicted this key.
 pub fn on_evicted<S: Server>(ctx: &mut CommandCtx<S>, name: &S::Str) {
-    let Some(mut value) = take_unlinked(ctx, name) else {
+    let (db, at) = (ctx.server.db(), ctx.now());
+    let unlinked = ctx
+        .node
+        .evictions
+        .unlinked
+        .take_if(|(db_key, _)| db_key.db == db && *db_key.key == *name.bytes());
+    let Some((db_key, Some(mut value))) = unlinked else {
         return;
     };
-    let at = ctx.now();
     let expires_at = match &mut value {
         Value::Guard(guard) if !has_room_for_guard(ctx, guard.heap_bytes() as u64) => None,
         Value::Lock(lock) if lock.ends_at() <= at => None,
@@ -47,9 +59,12 @@ pub fn on_evicted<S: Server>(ctx: &mut CommandCtx<S>, name: &S::Str) {
     };
     put_back(ctx, name, value, PutBack { at, expires_at });
     ctx.node.stats.put_back += 1;
+    let has_second_record = ctx.node.is_primary() && ctx.server.calls_after_removal();
+    ctx.node.evictions.second_record = has_second_record.then_some(db_key);
     let record = Record::new(Op::Evicted, Event::Silent, |out| {
         out.word(at);
         write_expiry(out, expires_at);
+        out.flag(has_second_record);
     });
     ctx.server.replicate(name, record.bytes(), None);
 }
@@ -69,6 +84,17 @@ fn what_remains<S: Server>(
     Some(entry.ends_at() + if is_first_choice { TTL_POSTPONED_MS } else { 0 })
 }
 
+/// The server has finished a removal, and has queued its `DEL` for replicas.
+pub fn after_removal<S: Server>(ctx: &mut CommandCtx<S>) {
+    settle(ctx);
+    if let Some(db_key) = ctx.node.evictions.second_record.take() {
+        let record = Record::new(Op::PutBack, Event::Silent, |_| {});
+        ctx.with_key(&db_key, |ctx, name| {
+            ctx.server.replicate(name, record.bytes(), None)
+        });
+    }
+}
+
 /// Our primary, or our AOF, says that the next `DEL` of this key is an eviction that was undone.
 pub fn expect<S: Server>(
     ctx: &mut CommandCtx<S>,
@@ -80,35 +106,38 @@ pub fn expect<S: Server>(
         expires_at: read_expiry(&mut payload)?,
     };
     ctx.node.evictions.expected = Some((ctx.db_key(name), how));
-    ctx.server.watch_deletes();
+    if !payload.flag()? {
+        ctx.server.watch_deletes();
+    }
     Ok(())
 }
 
-/// A `DEL` has removed this key.
-pub fn on_deleted<S: Server>(ctx: &mut CommandCtx<S>, name: &S::Str) {
-    if let Some((db_key, how)) = ctx.node.evictions.expected.take()
-        && db_key == ctx.db_key(name)
-        && let Some(value) = take_unlinked(ctx, name)
+/// Deals with a value that was set aside and whose removal is over: puts it back if our primary
+/// has, and otherwise frees it.
+pub fn settle<S: Server>(ctx: &mut CommandCtx<S>) {
+    let Some((db_key, Some(value))) = ctx.node.evictions.unlinked.take() else {
+        return;
+    };
+    if let Some((_, how)) = ctx
+        .node
+        .evictions
+        .expected
+        .take_if(|(expected, _)| *expected == db_key)
     {
-        put_back(ctx, name, value, how);
+        let selected = ctx.server.db();
+        ctx.with_key(&db_key, |ctx, name| put_back(ctx, name, value, how));
+        return ctx.server.select(selected);
     }
+    if let Value::Entry(entry) = &value {
+        ctx.node.loads.void(entry.newest_token());
+    }
+    free(ctx.server, value);
 }
 
-/// The removal is over, and was no eviction.
-pub fn forget_unlinked<S: Server>(ctx: &mut CommandCtx<S>) {
-    if let Some((_, Some(value))) = ctx.node.evictions.unlinked.take() {
-        if let Value::Entry(entry) = &value {
-            ctx.node.loads.void(entry.newest_token());
-        }
-        free(ctx.server, value);
-    }
-}
-
-fn take_unlinked<S: Server>(ctx: &mut CommandCtx<S>, name: &S::Str) -> Option<Value> {
-    let (db, unlinked) = (ctx.server.db(), &mut ctx.node.evictions.unlinked);
-    unlinked
-        .take_if(|(db_key, _)| db_key.db == db && *db_key.key == *name.bytes())?
-        .1
+/// No `DEL` is to be undone from here on: the stream has moved past it, or has broken off.
+pub fn stop_expecting<S: Server>(ctx: &mut CommandCtx<S>) {
+    settle(ctx);
+    ctx.node.evictions.expected = None;
 }
 
 fn put_back<S: Server>(ctx: &CommandCtx<S>, name: &S::Str, value: Value, how: PutBack) {

@@ -3,8 +3,8 @@
 use std::mem::take;
 
 use super::context::CommandCtx;
-use super::handover;
 use super::server::Server;
+use super::{eviction, handover};
 use crate::model::codec::Writer;
 use crate::model::recovery::{Cause, Recovery};
 use crate::model::stored::Format;
@@ -18,7 +18,7 @@ use crate::node::settings::RECOVERY_MARGIN_MS;
 
 pub fn on_promoted<S: Server>(ctx: &mut CommandCtx<S>) {
     ctx.node.primary_since = Some(ctx.server.monotonic());
-    ctx.node.evictions.expected = None;
+    eviction::stop_expecting(ctx);
     ctx.node.followers = Followers::default();
     if handover::is_lossless(ctx) {
         ctx.node.stats.handovers += 1;
@@ -65,8 +65,8 @@ pub fn recover<S: Server>(ctx: &mut CommandCtx<S>, cause: Cause, event: &str) {
 
 /// Applies a recovery of this node's own, or of its primary.
 pub fn apply<S: Server>(ctx: &mut CommandCtx<S>, recovery: Recovery) {
+    eviction::stop_expecting(ctx);
     ctx.server.recover(recovery);
-    ctx.node.evictions.expected = None;
     ctx.node.followers = Followers::default();
     start_margin(ctx.node, recovery);
 }

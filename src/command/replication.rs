@@ -57,7 +57,7 @@ impl Command for Apply {
         let mut input = Reader::new(args.bytes(&CHANGE)?);
         let body = args.rest().first().map(|body| body.bytes());
         let (format, op, event) = Record::open(&mut input)?;
-        ctx.node.evictions.expected = None;
+        eviction::stop_expecting(ctx);
         let token = apply(ctx, name, (format, op), input, body)?;
         ctx.node.tokens.observe(token);
         server.replicate_verbatim();
@@ -123,7 +123,8 @@ fn apply<S: Server>(
             return Ok(entry.newest_token());
         }
         Op::Evicted if key.exists() => eviction::expect(ctx, name, input)?,
-        Op::Evicted => {}
+        // Every record has put back what was due.
+        Op::Evicted | Op::PutBack => {}
         Op::Restoring => {
             ctx.node.expected_restore =
                 Some((ctx.db_key(name), Recovery::decode(&mut input, format)?))

@@ -187,7 +187,9 @@ pub trait Server: Sized {
     fn has_held_values(&self) -> bool;
     /// Takes the next key that is due from the expiry index. The caller reschedules its value.
     fn pop_due_key(&self) -> Option<DbKey>;
-    /// From now on, has `eviction::on_deleted` called after each `DEL`.
+    /// Whether the server calls `eviction::after_removal` as soon as it has queued a `DEL`.
+    fn calls_after_removal(&self) -> bool;
+    /// From now on, has `eviction::settle` called after each `DEL`.
     fn watch_deletes(&self);
 
     /// Whether this call is a command, and so has passed the server's checks for its keys.

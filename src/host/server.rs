@@ -209,6 +209,10 @@ impl Server for Context {
         expiry::index().pop_due(self.now_us() / 1_000)
     }
 
+    fn calls_after_removal(&self) -> bool {
+        !is_redis_7_0()
+    }
+
     fn watch_deletes(&self) {
         keyspace::watch_deletes(self);
     }

@@ -10,6 +10,15 @@ pub struct Evictions {
     pub unlinked: Option<(DbKey, Option<Value>)>,
     /// On a replica: the primary has put this key back, so its `DEL` is to be undone here too.
     pub expected: Option<(DbKey, PutBack)>,
+    /// On a primary: replicas are to be told to put this key back, once its `DEL` has gone out.
+    pub second_record: Option<DbKey>,
+}
+
+impl Evictions {
+    /// Whether the `DEL` that was expected has come.
+    pub fn is_put_back_due(&self) -> bool {
+        matches!((&self.unlinked, &self.expected), (Some((unlinked, Some(_))), Some((expected, _))) if unlinked == expected)
+    }
 }
 
 /// How a value is put back, the same on a primary and its replicas.

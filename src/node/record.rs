@@ -30,14 +30,16 @@ pub enum Op {
     Progress,
     /// An expiry and an `EntryDelta`.
     EntryDelta,
-    /// A moment and an expiry. The `DEL` that follows is an eviction, which the primary has undone.
+    /// The `DEL` that follows is an eviction, which the primary has undone. A moment, an expiry,
+    /// and a flag for whether a `PutBack` comes after the `DEL`.
     Evicted,
+    PutBack,
     /// A `Recovery`, for the value of the `RESTORE` that follows.
     Restoring,
 }
 
 impl Op {
-    const ALL: [Self; 9] = [
+    const ALL: [Self; 10] = [
         Self::Put,
         Self::Delete,
         Self::Table,
@@ -46,6 +48,7 @@ impl Op {
         Self::Progress,
         Self::EntryDelta,
         Self::Evicted,
+        Self::PutBack,
         Self::Restoring,
     ];
 }

@@ -145,7 +145,7 @@ impl Machine {
         if self.unlink(&name) {
             eviction::on_evicted(&mut self.enter(), &name);
             self.server.replicate_command("DEL", &[&name]);
-            eviction::forget_unlinked(&mut self.enter());
+            eviction::after_removal(&mut self.enter());
         }
     }
 
@@ -177,9 +177,7 @@ impl Machine {
         self.server.command = command.clone();
         match (&*command[0].0, &command[1..]) {
             (b"DEL", [name]) => {
-                if self.unlink(name) {
-                    eviction::on_deleted(&mut self.enter(), name);
-                }
+                self.unlink(name);
                 self.acknowledge();
             }
             (b"SET", [name, value]) => {
@@ -194,7 +192,7 @@ impl Machine {
             }
             _ => command::visit_all(&mut Lookup(self.enter())),
         }
-        eviction::forget_unlinked(&mut self.enter());
+        eviction::settle(&mut self.enter());
         self.server.command.clear();
         self.server.reply.take()
     }

@@ -172,6 +172,10 @@ impl Server for Simulated {
         self.due_key.take()
     }
 
+    fn calls_after_removal(&self) -> bool {
+        true
+    }
+
     fn watch_deletes(&self) {}
 
     fn is_command(&self) -> bool {

@@ -117,7 +117,8 @@ impl Context {
             if reply.is_null() {
                 return Err(errno);
             }
-            let is_error = api!(RedisModule_CallReplyType(reply)) == raw::REDISMODULE_REPLY_ERROR as c_int;
+            let is_error =
+                api!(RedisModule_CallReplyType(reply)) == raw::REDISMODULE_REPLY_ERROR as c_int;
             api!(RedisModule_FreeCallReply(reply));
             if is_error { Err(errno) } else { Ok(()) }
         }

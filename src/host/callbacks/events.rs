@@ -11,7 +11,7 @@ use redis_module::raw::{
 use super::{blocked, filter, timer};
 use crate::command::context::CommandCtx;
 use crate::command::server::Server;
-use crate::command::{cron, events, node_sync, recovery};
+use crate::command::{cron, events, eviction, node_sync, recovery};
 use crate::host::api::context::{Context, is_valkey};
 use crate::host::api::gil::GilCell;
 use crate::host::api::panic::catch_panic;
@@ -168,6 +168,7 @@ fn on_shutdown(ctx: &CommandCtx<Context>) {
 }
 
 fn on_loaded(ctx: &mut CommandCtx<Context>) {
+    eviction::stop_expecting(ctx);
     let is_unproven_start = IS_STARTING_UNPROVEN.replace(false);
     if !is_primary(ctx.server) {
         set_role(ctx, false);

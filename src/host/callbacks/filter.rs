@@ -43,7 +43,7 @@ pub fn set_enabled(server: &Context, is_wanted: bool) {
 
 unsafe extern "C" fn before_command(command: *mut RedisModuleCommandFilterCtx) {
     state::enter_detached(|ctx| {
-        eviction::forget_unlinked(ctx);
+        eviction::settle(ctx);
         if ctx.node.is_primary() {
             return;
         }

@@ -8,7 +8,7 @@ use redis_module::raw::{self, RedisModuleCtx, RedisModuleString};
 
 use super::{filter, timer};
 use crate::command::eviction;
-use crate::host::api::context::Context;
+use crate::host::api::context::{Context, is_valkey};
 use crate::host::api::gil::GilCell;
 use crate::host::api::string::ModuleString;
 use crate::host::api::{OK, check, is_redis_7_0};
@@ -24,8 +24,11 @@ pub fn subscribe(server: &Context) -> Result<(), String> {
 }
 
 /// Not from the start, since every `DEL` and `EXPIRE` then pays for a callback.
+///
+/// Never on Valkey, where notifying a module of a `MOVE` or a `COPY` leaves the client in the
+/// other database. There the command filter stands in.
 pub fn watch_deletes(server: &Context) {
-    if !IS_WATCHING_DELETES.replace(true) {
+    if !is_valkey() && !IS_WATCHING_DELETES.replace(true) {
         subscribe_to(server, raw::REDISMODULE_NOTIFY_GENERIC);
     }
 }
@@ -52,16 +55,15 @@ unsafe extern "C" fn on_notification(
         let name = ModuleString::borrow(name);
         state::enter(ctx, |ctx| match CStr::from_ptr(event).to_bytes() {
             b"evicted" => eviction::on_evicted(ctx, name),
-            b"del" => eviction::on_deleted(ctx, name),
-            _ => ctx.node.evictions.expected = None,
+            _ => eviction::stop_expecting(ctx),
         });
     }
     OK
 }
 
-/// Has the value that was just set aside forgotten before the next command. That might create a
+/// Has the value that was just set aside dealt with before the next command. That might create a
 /// key of the same name, whose eviction would bring the old value back.
-pub fn forget_unlinked_soon(server: &Context) {
+pub fn settle_soon(server: &Context) {
     if is_redis_7_0() {
         filter::set_enabled(server, true);
     } else {
@@ -84,5 +86,5 @@ pub fn forget_unlinked_soon(server: &Context) {
 
 unsafe extern "C" fn after_command(ctx: *mut RedisModuleCtx, _: *mut c_void) {
     // SAFETY: the server lends the context for this call.
-    unsafe { state::enter(ctx, eviction::forget_unlinked) };
+    unsafe { state::enter(ctx, eviction::after_removal) };
 }

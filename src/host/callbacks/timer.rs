@@ -50,7 +50,7 @@ pub fn tick<'a>(ctx: &mut CommandCtx<'a, Context>, work: fn(&mut CommandCtx<'a, 
     if SET_FOR.get() <= ctx.now() {
         SET_FOR.set(NEVER);
     }
-    eviction::forget_unlinked(ctx);
+    eviction::settle(ctx);
     work(ctx);
     if ctx.may_write() {
         scan::look_for_lost(ctx.server);

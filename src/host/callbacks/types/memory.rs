@@ -54,21 +54,18 @@ pub unsafe extern "C" fn unlink<R: ModuleValue>(
     raw: *const c_void,
 ) {
     // SAFETY: the server lends `ctx`, and the name that it gives, for this call.
-    let db_key = || {
-        unsafe {
-            db_key(
-                api!(RedisModule_GetDbIdFromOptCtx(ctx)),
-                api!(RedisModule_GetKeyNameFromOptCtx(ctx)),
-            )
-        }
+    let db_key = || unsafe {
+        db_key(
+            api!(RedisModule_GetDbIdFromOptCtx(ctx)),
+            api!(RedisModule_GetKeyNameFromOptCtx(ctx)),
+        )
         .unwrap_or_default()
     };
     state::enter_detached(|ctx| {
         // SAFETY: the server lends the value for this call, and none of our calls is using it.
         let mut value = unsafe { lent::<R>(raw) };
-        eviction::forget_unlinked(ctx);
         events::on_unlink(ctx, db_key);
-        if !eviction::is_possible(ctx) {
+        if !eviction::on_unlink(ctx) {
             if R::Stored::KIND == Kind::Entry {
                 ctx.node
                     .loads
@@ -77,7 +74,7 @@ pub unsafe extern "C" fn unlink<R: ModuleValue>(
         } else if value.survives_eviction() {
             ctx.node.evictions.unlinked = Some((db_key(), None));
             TO_SET_ASIDE.set(raw);
-            keyspace::forget_unlinked_soon(ctx.server);
+            keyspace::settle_soon(ctx.server);
         }
     });
 }
