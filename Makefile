@@ -9,11 +9,13 @@ MODULE := $(RELEASE)/libcacheguard.$(if $(filter Darwin,$(shell uname -s)),dylib
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 PACKAGE := cacheguard-$(VERSION)-$(shell uname -s | tr A-Z a-z)-$(shell uname -m)
 STAGE := $(CARGO_TARGET_DIR)/package
+RELEASED_COMMIT := 8d7fa99
+RELEASED := $(CARGO_TARGET_DIR)/released
 SPEED := cargo run --locked --release --package speed --
 
 .PHONY: module reference command run demo help
 .PHONY: fuzz chaos memcheck
-.PHONY: test test-tools test-servers test-large test-rates test-package
+.PHONY: test test-tools test-servers test-large test-rates test-upgrade test-package
 .PHONY: lint test-languages lint-languages
 .PHONY: bench bench-quick bench-report package install
 
@@ -53,6 +55,15 @@ test-large: module ## Run the tests of guards with ten million items, on a relea
 test-rates: ## Measure the filters' error rates on large samples; takes minutes
 	@$(NEED) compiler libclang words
 	cargo test --locked --release --package cacheguard --lib -- --ignored
+
+test-upgrade: ## Upgrade a primary and its replica from the last release, under load
+	@$(NEED) compiler libclang redis-server git
+	mkdir -p "$(RELEASED)"
+	git archive --output "$(RELEASED).tar" $(RELEASED_COMMIT)
+	tar -xf "$(RELEASED).tar" -C "$(RELEASED)"
+	cd "$(RELEASED)" && cargo build --locked --package cacheguard --lib --target-dir target
+	RELEASED_MODULE="$(abspath $(RELEASED))/target/debug/$(notdir $(MODULE))" \
+		cargo test --locked --workspace --test chaos upgrade -- --ignored
 
 test-package: module command ## Try the tarball, make install, and builds from a git URL
 	@$(NEED) redis-server git

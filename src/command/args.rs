@@ -159,7 +159,7 @@ impl<'a, T: RedisStr> Args<'a, T> {
 }
 
 struct Given<'a, T> {
-    /// Alternatives share one.
+    /// Mutually exclusive options share a slot.
     slot: usize,
     option: &'static Arg,
     values: &'a [&'a T],

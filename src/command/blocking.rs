@@ -75,7 +75,7 @@ pub fn block<S: Server>(
     let (db_key, client, deadline) = (ctx.db_key(name), ctx.server.client(), ctx.now() + wait_ms);
     // The client could send this only once its last wait was over. If we haven't heard that the
     // reply to that was sent, `CLIENT UNBLOCK` has dropped it.
-    on_reply_settled(ctx, client, false);
+    on_reply_done(ctx, client, false);
     let owner = match &request {
         Request::Lock(request) => Some(request.owner.clone()),
         Request::Read(_) => None,
@@ -203,8 +203,8 @@ pub fn stop_waiting<S: Server>(ctx: &mut CommandCtx<S>, client: ClientId) -> Opt
 }
 
 /// The server has sent the reply that a client was unblocked with, or has dropped it.
-pub fn on_reply_settled<S: Server>(ctx: &mut CommandCtx<S>, client: ClientId, was_sent: bool) {
-    ctx.node.grants.settle(client, was_sent);
+pub fn on_reply_done<S: Server>(ctx: &mut CommandCtx<S>, client: ClientId, was_sent: bool) {
+    ctx.node.grants.on_reply_done(client, was_sent);
     if ctx.node.grants.has_undelivered() {
         ctx.server.set_timer(0);
     }
@@ -215,7 +215,7 @@ pub fn on_client_gone<S: Server>(ctx: &mut CommandCtx<S>, client: ClientId) {
     if let Some(waiter) = ctx.node.wait_queues.leave(client) {
         recheck_soon(ctx, &waiter.db_key);
     }
-    on_reply_settled(ctx, client, false);
+    on_reply_done(ctx, client, false);
 }
 
 /// Hands on one grant that never reached its client. False if there is none.

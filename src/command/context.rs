@@ -5,8 +5,8 @@ use super::server::{RedisStr, Server};
 use crate::model::time::Millis;
 use crate::model::token::Token;
 use crate::node::ModuleState;
+use crate::node::apply_record::Record;
 use crate::node::db_key::DbKey;
-use crate::node::record::Record;
 
 /// The server and the node's state, for one call from the server.
 pub struct CommandCtx<'a, S> {
@@ -42,7 +42,13 @@ impl<S: Server> CommandCtx<'_, S> {
     /// Replicates a change to a key, and fires its keyspace notification.
     ///
     /// Takes the key in order to close it first: a notification runs other modules' code.
-    pub fn publish(&self, key: S::Key<'_>, name: &S::Str, record: &Record, body: Option<&S::Str>) {
+    pub fn replicate_and_notify(
+        &self,
+        key: S::Key<'_>,
+        name: &S::Str,
+        record: &Record,
+        body: Option<&S::Str>,
+    ) {
         drop(key);
         self.server.replicate(name, record.bytes(), body);
         self.server.notify(name, record.event);

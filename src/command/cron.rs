@@ -26,7 +26,7 @@ pub fn on_timer<S: Server>(ctx: &mut CommandCtx<S>) {
         recovery::replicate_pending(ctx);
     }
     node_sync::broadcast_pending(ctx);
-    // In order of urgency. A waiter that can be served is, even if its deadline has passed too.
+    // In order of urgency. Waiters are served before they are timed out.
     while (may_write && write_step(ctx))
         || blocking::time_out_next(ctx)
         || ctx.node.loads.catch_up(now)
@@ -65,7 +65,9 @@ fn cleanup_step<S: Server>(ctx: &mut CommandCtx<S>) -> bool {
 /// The server's own cron, ten times a second. It also covers a clock that steps and a pause that ends.
 pub fn on_cron<S: Server>(ctx: &mut CommandCtx<S>) {
     if ctx.server.is_cluster() {
-        ctx.node.bound_locks.suspect_next(BOUND_CHECKS_PER_CRON);
+        ctx.node
+            .bound_locks
+            .queue_next_checks(BOUND_CHECKS_PER_CRON);
     }
     handover::on_cron(ctx);
     recovery::on_cron(ctx);

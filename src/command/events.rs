@@ -21,7 +21,7 @@ pub fn on_unlink<S: Server>(ctx: &mut CommandCtx<S>, db_key: impl FnOnce() -> Db
     }
     let db_key = db_key();
     blocking::recheck_soon(ctx, &db_key);
-    ctx.node.bound_locks.suspect(&db_key);
+    ctx.node.bound_locks.queue_check(&db_key);
     if ctx.node.bound_locks.has_work() {
         ctx.server.set_timer(0);
     }
@@ -30,7 +30,7 @@ pub fn on_unlink<S: Server>(ctx: &mut CommandCtx<S>, db_key: impl FnOnce() -> Db
 /// One database has been flushed, or all.
 pub fn on_flush<S: Server>(ctx: &mut CommandCtx<S>, db: Option<Db>) {
     ctx.node.loads.void_all(db);
-    ctx.node.bound_locks.suspect_next(usize::MAX);
+    ctx.node.bound_locks.queue_next_checks(usize::MAX);
     ctx.node.wait_queues.recheck_all();
     ctx.server.set_timer(0);
 }

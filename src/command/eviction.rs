@@ -19,8 +19,8 @@ use crate::model::entry::Entry;
 use crate::model::stored::Stored;
 use crate::model::time::{self, Millis, NEVER};
 use crate::model::value::Value;
+use crate::node::apply_record::{Event, Op, Record, read_expiry, write_expiry};
 use crate::node::evictions::PutBack;
-use crate::node::record::{Event, Op, Record, read_expiry, write_expiry};
 
 /// `volatile-ttl` would pick a lease's key again and again, so that key's TTL is put off this long.
 /// The next write to the entry sets it right.
@@ -32,7 +32,7 @@ pub fn on_unlink<S: Server>(ctx: &mut CommandCtx<S>) -> bool {
     if ctx.node.evictions.is_put_back_due() {
         return false;
     }
-    settle(ctx);
+    put_back_or_free(ctx);
     let limit = ctx.server.memory_limit();
     (limit.bytes > 0 && limit.policy != Policy::NoEviction) || ctx.node.evictions.expected.is_some()
 }
@@ -62,7 +62,7 @@ pub fn on_evicted<S: Server>(ctx: &mut CommandCtx<S>, name: &S::Str) {
     let has_second_record = ctx.node.is_primary() && ctx.server.calls_after_removal();
     ctx.node.evictions.second_record = has_second_record.then_some(db_key);
     let record = Record::new(Op::Evicted, Event::Silent, |out| {
-        out.word(at);
+        out.u64(at);
         write_expiry(out, expires_at);
         out.flag(has_second_record);
     });
@@ -86,7 +86,7 @@ fn what_remains<S: Server>(
 
 /// The server has finished a removal, and has queued its `DEL` for replicas.
 pub fn after_removal<S: Server>(ctx: &mut CommandCtx<S>) {
-    settle(ctx);
+    put_back_or_free(ctx);
     if let Some(db_key) = ctx.node.evictions.second_record.take() {
         let record = Record::new(Op::PutBack, Event::Silent, |_| {});
         ctx.with_key(&db_key, |ctx, name| {
@@ -96,13 +96,13 @@ pub fn after_removal<S: Server>(ctx: &mut CommandCtx<S>) {
 }
 
 /// Our primary, or our AOF, says that the next `DEL` of this key is an eviction that was undone.
-pub fn expect<S: Server>(
+pub fn expect_del<S: Server>(
     ctx: &mut CommandCtx<S>,
     name: &S::Str,
     mut payload: Reader,
 ) -> CommandResult {
     let how = PutBack {
-        at: payload.word(time::STORED)?,
+        at: payload.u64(time::STORED)?,
         expires_at: read_expiry(&mut payload)?,
     };
     ctx.node.evictions.expected = Some((ctx.db_key(name), how));
@@ -114,7 +114,7 @@ pub fn expect<S: Server>(
 
 /// Deals with a value that was set aside and whose removal is over: puts it back if our primary
 /// has, and otherwise frees it.
-pub fn settle<S: Server>(ctx: &mut CommandCtx<S>) {
+pub fn put_back_or_free<S: Server>(ctx: &mut CommandCtx<S>) {
     let Some((db_key, Some(value))) = ctx.node.evictions.unlinked.take() else {
         return;
     };
@@ -135,8 +135,8 @@ pub fn settle<S: Server>(ctx: &mut CommandCtx<S>) {
 }
 
 /// No `DEL` is to be undone from here on: the stream has moved past it, or has broken off.
-pub fn stop_expecting<S: Server>(ctx: &mut CommandCtx<S>) {
-    settle(ctx);
+pub fn clear_expected_del<S: Server>(ctx: &mut CommandCtx<S>) {
+    put_back_or_free(ctx);
     ctx.node.evictions.expected = None;
 }
 

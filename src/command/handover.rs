@@ -19,7 +19,8 @@ use super::server::{Peer, Server};
 use super::spec::{Access, Arg, CommandSpec};
 use super::{Command, recovery};
 use crate::model::recovery::Cause;
-use crate::node::handover::{Handover, Pause};
+use crate::model::stored::Format;
+use crate::node::handover::{Dataset, Handover, Pause};
 
 /// The server gives a manual failover up after this long, and its primary pauses for twice that.
 const CLUSTER_ATTEMPT: Duration = Duration::from_secs(5);
@@ -30,14 +31,14 @@ const CLUSTER_PAUSE: Duration = Duration::from_secs(9);
 pub fn on_command<S: Server>(ctx: &mut CommandCtx<S>, words: &[&[u8]]) {
     let (server, handover) = (ctx.server, &mut ctx.node.handover);
     let is = |word: &[u8], name: &str| word.eq_ignore_ascii_case(name.as_bytes());
-    handover.is_proven = false;
+    handover.is_lossless = false;
     match *words {
         [psync, _, wanted, failover] if is(psync, "PSYNC") && is(failover, "FAILOVER") => {
             // It asks for the first byte that it lacks. After `FORCE`, we may lack earlier ones.
             let wanted = str::from_utf8(wanted)
                 .ok()
                 .and_then(|text| text.parse().ok());
-            handover.is_proven = wanted == Some(server.replication_offset() + 1);
+            handover.is_lossless = wanted == Some(server.replication_offset() + 1);
         }
         [cluster, failover, ref options @ ..]
             if is(cluster, "CLUSTER") && is(failover, "FAILOVER") =>
@@ -61,14 +62,37 @@ pub fn on_command<S: Server>(ctx: &mut CommandCtx<S>, words: &[&[u8]]) {
     }
 }
 
+/// Shown the format of each record that the primary sends.
+pub fn on_record<S: Server>(ctx: &mut CommandCtx<S>, format: Format) {
+    let dataset = &mut ctx.node.handover.dataset;
+    if *dataset != Dataset::FromOlderRelease {
+        return;
+    }
+    if format < Format::CURRENT {
+        *dataset = Dataset::Whole;
+    } else {
+        *dataset = Dataset::MayLackWrites;
+        ctx.server.warn(
+            "this replica resumed from the files of an older release, which may have skipped its \
+             primary's writes: restart it without its RDB, or its promotion will be a recovery",
+        );
+    }
+}
+
 /// Whether the promotion that is happening now has lost nothing.
 pub fn is_lossless<S: Server>(ctx: &mut CommandCtx<S>) -> bool {
     let Handover {
-        is_proven, pause, ..
+        is_lossless,
+        pause,
+        dataset,
+        ..
     } = mem::take(&mut ctx.node.handover);
+    if dataset == Dataset::MayLackWrites {
+        return false;
+    }
     let now = ctx.server.monotonic();
     ctx.node.handover.pause = pause.filter(|pause| {
-        !is_proven
+        !is_lossless
             && match &pause.primary {
                 // While the primary is not failing, only the manual failover can win an election.
                 Some(id) => {
@@ -78,7 +102,7 @@ pub fn is_lossless<S: Server>(ctx: &mut CommandCtx<S>) -> bool {
                 None => now < pause.until,
             }
     });
-    is_proven || ctx.node.handover.pause.is_some()
+    is_lossless || ctx.node.handover.pause.is_some()
 }
 
 /// After a promotion: looks whether the old primary has stepped down, or may be writing again.

@@ -23,7 +23,7 @@ const WAITERS_PERCENT: u64 = 5;
 /// Guards are put back only while they and what is pinned leave the cache this much.
 const CACHE_PERCENT: u64 = 25;
 
-/// How many keys may have a window of their own, whatever `maxmemory` is.
+/// The lower and upper bound on the number of per-key windows.
 const WINDOWS: std::ops::RangeInclusive<u64> = 1 << 10..=1 << 18;
 
 fn is_full(server: &impl Server) -> bool {

@@ -2,8 +2,9 @@
 //! and replies. They reach the server only through the traits in [`server`].
 //!
 //! Each family has a folder: [`cache`], [`guard`], [`lock`] and [`seq`]. A new option is one `Arg`
-//! constant beside its command, listed in that command's `SPEC` and read in its `run`; see
-//! [`spec`]. The other files are what the families share, and the handlers of server events.
+//! constant in that folder, listed in its command's `SPEC` and read in its `run`; see [`spec`].
+//! `make reference` then updates the manual. The other files are what the families share, and
+//! the handlers of server events.
 
 pub mod args;
 pub mod blocking;
@@ -52,7 +53,7 @@ pub fn dispatch<C: Command, S: Server>(ctx: &mut CommandCtx<S>, args: &[&S::Str]
     }
     C::run(ctx, Args::new(const { &C::SPEC }, args))?;
     if matches!(C::SPEC.access, Access::Write | Access::Allocates) {
-        // A write that found nothing to do rests on someone else's, which `WAIT` must cover too.
+        // Advance the client's offset even on a no-op, so that `WAIT` covers the earlier write.
         ctx.server.advance_offset();
     }
     Ok(())

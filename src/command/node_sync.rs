@@ -24,7 +24,7 @@ pub fn add_window<S: Server>(ctx: &mut CommandCtx<S>, name: &S::Str, window: Win
         .insert(scope, window, window_capacity(server), now);
     let records = NodeRecord::encode_all([NodeRecord::Window(scope, window)]);
     server.replicate_command(NODE, &[&server.string(records.bytes())]);
-    // No key moves with the slot for it, and no server says in time that a slot is moving.
+    // A migration carries only keys and gives no warning, so broadcast a keyless window now.
     if server.is_cluster()
         && ctx
             .node
@@ -75,6 +75,7 @@ pub fn resend_next<S: Server>(ctx: &mut CommandCtx<S>) -> bool {
         return false;
     };
     let mut batch: Vec<_> = records(ctx.node, from, ctx.now()).take(BATCH + 1).collect();
+    // Only windows can outgrow a batch. Another large table needs its own place in this cursor.
     ctx.node.outbox.resend_from = match batch.drain(batch.len().min(BATCH)..).next() {
         Some(NodeRecord::Window(next, _)) => Some(next),
         _ => None,

@@ -9,16 +9,16 @@ use crate::model::codec::Writer;
 use crate::model::recovery::{Cause, Recovery};
 use crate::model::stored::Format;
 use crate::node::ModuleState;
+use crate::node::apply_record::RECOVER;
 use crate::node::followers::Followers;
 use crate::node::grants::PendingGrants;
 use crate::node::handover::Handover;
 use crate::node::outbox::Outbox;
-use crate::node::record::RECOVER;
 use crate::node::settings::RECOVERY_MARGIN_MS;
 
 pub fn on_promoted<S: Server>(ctx: &mut CommandCtx<S>) {
     ctx.node.primary_since = Some(ctx.server.monotonic());
-    eviction::stop_expecting(ctx);
+    eviction::clear_expected_del(ctx);
     ctx.node.followers = Followers::default();
     if handover::is_lossless(ctx) {
         ctx.node.stats.handovers += 1;
@@ -65,7 +65,7 @@ pub fn recover<S: Server>(ctx: &mut CommandCtx<S>, cause: Cause, event: &str) {
 
 /// Applies a recovery of this node's own, or of its primary.
 pub fn apply<S: Server>(ctx: &mut CommandCtx<S>, recovery: Recovery) {
-    eviction::stop_expecting(ctx);
+    eviction::clear_expected_del(ctx);
     ctx.server.recover(recovery);
     ctx.node.followers = Followers::default();
     start_margin(ctx.node, recovery);

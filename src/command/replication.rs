@@ -6,7 +6,7 @@ use super::error::{CommandResult, Error};
 use super::reply::{Reply, send};
 use super::server::{Key, RedisStr, Server};
 use super::spec::{Access, Arg, CommandSpec, KeyAccess};
-use super::{Command, Visitor, eviction, guard, lock, node_sync, recovery};
+use super::{Command, Visitor, eviction, guard, handover, lock, node_sync, recovery};
 use crate::model::codec::{Corrupt, Reader};
 use crate::model::entry::{Entry, EntryDelta};
 use crate::model::guard::{Guard, GuardChange};
@@ -15,8 +15,8 @@ use crate::model::recovery::Recovery;
 use crate::model::sequence::{Progress, Sequence};
 use crate::model::stored::{Format, Kind, Object, Stored};
 use crate::model::token::Token;
+use crate::node::apply_record::{APPLY, Op, RECOVER, Record, read_expiry};
 use crate::node::node_record::NODE;
-use crate::node::record::{APPLY, Op, RECOVER, Record, read_expiry};
 
 const KEY: Arg = Arg::key("key", KeyAccess::Write);
 const CHANGE: Arg = Arg::bytes("change");
@@ -57,7 +57,8 @@ impl Command for Apply {
         let mut input = Reader::new(args.bytes(&CHANGE)?);
         let body = args.rest().first().map(|body| body.bytes());
         let (format, op, event) = Record::open(&mut input)?;
-        eviction::stop_expecting(ctx);
+        handover::on_record(ctx, format);
+        eviction::clear_expected_del(ctx);
         let token = apply(ctx, name, (format, op), input, body)?;
         ctx.node.tokens.observe(token);
         server.replicate_verbatim();
@@ -80,8 +81,8 @@ fn apply<S: Server>(
         Op::Put => return Ok(put(&mut key, input, body)?),
         Op::Delete => key.delete(),
         Op::Table => {
-            let table = input.number(0..=u32::MAX.into())? as usize;
-            let offset = input.number(0..=isize::MAX as u64)? as usize;
+            let table = input.varint(0..=u32::MAX.into())? as usize;
+            let offset = input.varint(0..=isize::MAX as u64)? as usize;
             if let Some(guard) = key.get::<Guard>()? {
                 guard.write_table(table, offset, body.ok_or(Corrupt)?)?;
             }
@@ -108,7 +109,7 @@ fn apply<S: Server>(
         Op::Progress => {
             let progress = Progress::decode(&mut input)?;
             match key.get::<Sequence>() {
-                Ok(Some(sequence)) if progress.suits(&sequence.options) => {
+                Ok(Some(sequence)) if progress.is_valid_for(&sequence.options) => {
                     sequence.progress = progress
                 }
                 // Someone replaced it on this replica. `NOSEQ` is safe, and their counter is not.
@@ -122,8 +123,8 @@ fn apply<S: Server>(
             key.store_entry(&entry, None, expires_at);
             return Ok(entry.newest_token());
         }
-        Op::Evicted if key.exists() => eviction::expect(ctx, name, input)?,
-        // Every record has put back what was due.
+        Op::Evicted if key.exists() => eviction::expect_del(ctx, name, input)?,
+        // `clear_expected_del`, which runs before every record, has put the value back.
         Op::Evicted | Op::PutBack => {}
         Op::Restoring => {
             ctx.node.expected_restore =
@@ -189,6 +190,7 @@ impl Command for Node {
     fn run<S: Server>(ctx: &mut CommandCtx<S>, mut args: Args<S::Str>) -> CommandResult {
         require_replication(ctx.server)?;
         node_sync::apply(ctx, args.bytes(&CHANGE)?)?;
+        handover::on_record(ctx, Format::CURRENT);
         ctx.server.replicate_verbatim();
         send(ctx.server, Reply::Ok)
     }

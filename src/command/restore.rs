@@ -6,8 +6,8 @@ use crate::model::codec::{Corrupt, require};
 use crate::model::recovery::{Cause, Recovery};
 use crate::model::stored::Stored;
 use crate::model::time::Millis;
+use crate::node::apply_record::{Event, Op, Record};
 use crate::node::db_key::DbKey;
-use crate::node::record::{Event, Op, Record};
 use crate::node::settings::RECOVERY_MARGIN_MS;
 
 /// Where a value that is being loaded comes from.
@@ -17,7 +17,7 @@ pub struct Source {
     pub saved_at: Millis,
 }
 
-/// `is_from_client` is false for our own files and our primary, whose word stands. It is slow.
+/// Data from the RDB, the AOF or the primary is trusted. `is_from_client` is expensive.
 pub fn admit<S: Server, T: Stored>(
     ctx: &mut CommandCtx<S>,
     value: &mut T,
@@ -28,7 +28,11 @@ pub fn admit<S: Server, T: Stored>(
     require(ctx.node.tokens.is_plausible(token, ctx.server.now_us()) || !is_from_client())?;
     ctx.node.tokens.observe(token);
 
-    let Some(db_key) = source.db_key.as_ref().filter(|_| T::KIND.is_dated()) else {
+    let Some(db_key) = source
+        .db_key
+        .as_ref()
+        .filter(|_| T::KIND.stores_save_time())
+    else {
         return Ok(());
     };
     let (now, margin_ms) = (ctx.now(), RECOVERY_MARGIN_MS.get());

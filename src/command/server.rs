@@ -8,9 +8,9 @@ use crate::model::entry::Entry;
 use crate::model::recovery::Recovery;
 use crate::model::stored::{Kind, Object, Stored};
 use crate::model::time::{Micros, Millis};
+use crate::node::apply_record::Event;
 use crate::node::db_key::{ClientId, Db, DbKey};
 use crate::node::handover::NodeId;
-use crate::node::record::Event;
 
 /// A string of the server's: an argument, or a key's name.
 pub trait RedisStr {
@@ -189,7 +189,7 @@ pub trait Server: Sized {
     fn pop_due_key(&self) -> Option<DbKey>;
     /// Whether the server calls `eviction::after_removal` as soon as it has queued a `DEL`.
     fn calls_after_removal(&self) -> bool;
-    /// From now on, has `eviction::settle` called after each `DEL`.
+    /// From now on, has `eviction::put_back_or_free` called after each `DEL`.
     fn watch_deletes(&self);
 
     /// Whether this call is a command, and so has passed the server's checks for its keys.
@@ -202,7 +202,7 @@ pub trait Server: Sized {
     fn may_block(&self) -> bool;
     /// Blocks the calling client on a key. Only `blocking::block` calls this.
     fn block(&self, name: &Self::Str);
-    /// Unblocks a client with a reply. `blocking::on_reply_settled` tells later whether it was sent.
+    /// Unblocks a client with a reply. `blocking::on_reply_done` tells later whether it was sent.
     fn unblock(&self, client: ClientId, reply: DeferredReply);
     /// Has `cron::on_timer` called at that moment or sooner.
     fn set_timer(&self, moment: Millis);

@@ -101,7 +101,7 @@ fn load(server: &Context, argc: c_int) -> Result<(), String> {
     let last_token = files::clean_shutdown::take_marker(server);
     let floor = files::token_floor::read(server);
     node.tokens.observe(last_token.or(floor).unwrap_or(0));
-    files::node_records::load(&mut CommandCtx {
+    files::node_state::load(&mut CommandCtx {
         server,
         node: &mut node,
     });

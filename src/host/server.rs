@@ -20,11 +20,11 @@ use crate::command::server::{MemoryLimit, Peer, Server, WriteCheck};
 use crate::model::recovery::Recovery;
 use crate::model::stored::Kind;
 use crate::model::time::{Micros, Millis};
+use crate::node::apply_record::{APPLY, Event};
 use crate::node::db_key::{ClientId, Db, DbKey};
 use crate::node::handover::NodeId;
-use crate::node::record::{APPLY, Event};
 
-/// Enough answers to repay asking for the client's protocol.
+/// The shortest array for which looking up the client's RESP version pays off.
 const MANY_BITS: usize = 16;
 
 static STARTED: LazyLock<Instant> = LazyLock::new(Instant::now);

@@ -1,11 +1,11 @@
 //! The encodings that every byte layout is written in.
 //!
-//! | word | bytes |
+//! | name | bytes |
 //! |---|---|
 //! | `byte`, `flag` | one; a flag is 0 or 1 |
-//! | `number` | an unsigned LEB128 integer |
-//! | `word` | eight, little-endian |
-//! | `string` | a `number` for the length, then that many |
+//! | `varint` | an unsigned LEB128 integer |
+//! | `u64` | eight, little-endian |
+//! | `string` | a `varint` for the length, then that many |
 //! | `optional x` | a `flag`, then x if it is 1 |
 //!
 //! Reading checks every length and range, because `RESTORE` hands us whatever a client sent.
@@ -55,7 +55,7 @@ impl Writer {
 
     /// For counts and other numbers that are usually small.
     #[inline]
-    pub fn number(&mut self, mut number: u64) {
+    pub fn varint(&mut self, mut number: u64) {
         while number >= 0x80 {
             self.byte(number as u8 | 0x80);
             number >>= 7;
@@ -65,12 +65,12 @@ impl Writer {
 
     /// For times, tokens and hashes, which are always large.
     #[inline]
-    pub fn word(&mut self, word: u64) {
-        self.raw(&word.to_le_bytes());
+    pub fn u64(&mut self, number: u64) {
+        self.raw(&number.to_le_bytes());
     }
 
     pub fn string(&mut self, bytes: &[u8]) {
-        self.number(bytes.len() as u64);
+        self.varint(bytes.len() as u64);
         self.raw(bytes);
     }
 
@@ -117,11 +117,11 @@ impl<'a> Reader<'a> {
 
     #[inline]
     pub fn flag(&mut self) -> Result<bool, Corrupt> {
-        Ok(self.number(0..=1)? == 1)
+        Ok(self.varint(0..=1)? == 1)
     }
 
     #[inline]
-    pub fn number(&mut self, valid: RangeInclusive<u64>) -> Result<u64, Corrupt> {
+    pub fn varint(&mut self, valid: RangeInclusive<u64>) -> Result<u64, Corrupt> {
         let mut number = 0;
         for shift in (0..64).step_by(7) {
             let byte = self.byte()?;
@@ -134,13 +134,13 @@ impl<'a> Reader<'a> {
     }
 
     #[inline]
-    pub fn word(&mut self, valid: RangeInclusive<u64>) -> Result<u64, Corrupt> {
-        let word = u64::from_le_bytes(self.array()?);
-        require(valid.contains(&word)).map(|()| word)
+    pub fn u64(&mut self, valid: RangeInclusive<u64>) -> Result<u64, Corrupt> {
+        let number = u64::from_le_bytes(self.array()?);
+        require(valid.contains(&number)).map(|()| number)
     }
 
     pub fn string(&mut self, max_len: usize) -> Result<&'a [u8], Corrupt> {
-        let len = self.number(0..=max_len as u64)?;
+        let len = self.varint(0..=max_len as u64)?;
         self.0.split_off(..len as usize).ok_or(Corrupt)
     }
 

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! header    byte state; filter; optional rebuild; optional string follower (since format 2)
-//! rebuild   word token; filter; flag keep_only (since format 2)
+//! rebuild   u64 token; filter; flag keep_only (since format 2)
 //! tables    those of the filter, then those of the rebuild
 //!
 //! change    byte 0, byte state                 Become
@@ -84,14 +84,14 @@ pub struct Rebuild {
 
 impl Rebuild {
     fn encode(&self, out: &mut Writer) {
-        out.word(self.token);
+        out.u64(self.token);
         self.filter.encode(out);
         out.flag(self.keep_only);
     }
 
     fn decode(input: &mut Reader, format: Format) -> Result<Self, Corrupt> {
         Ok(Self {
-            token: input.word(token::STORED)?,
+            token: input.u64(token::STORED)?,
             filter: Filter::decode(input)?,
             keep_only: format >= Format::V2 && input.flag()?,
         })

@@ -1,8 +1,8 @@
 //! A recovery: a moment at which acknowledged writes may have been lost.
 //!
 //! ```text
-//! word    at
-//! number  margin_ms
+//! u64     at
+//! varint  margin_ms
 //! byte    cause        since format 2
 //! ```
 
@@ -37,15 +37,15 @@ impl Recovery {
     }
 
     pub fn encode(&self, out: &mut Writer) {
-        out.word(self.at);
-        out.number(self.margin_ms);
+        out.u64(self.at);
+        out.varint(self.margin_ms);
         out.byte(self.cause as u8);
     }
 
     pub fn decode(input: &mut Reader, format: Format) -> Result<Self, Corrupt> {
         Ok(Self {
-            at: input.word(time::STORED)?,
-            margin_ms: input.number(0..=time::MAX_DURATION_MS)?,
+            at: input.u64(time::STORED)?,
+            margin_ms: input.varint(0..=time::MAX_DURATION_MS)?,
             cause: match format {
                 Format::V1 => Cause::Unknown,
                 Format::V2 => input.one_of(&[

@@ -1,17 +1,19 @@
 //! What a type supplies in order to live in a key.
 //!
 //! A value is stored as these strings, in this order. RDB, `DUMP`, the AOF, digests and `COPY`
-//! all derive from them, and [`codec`](super::codec) defines the words of the layouts.
+//! all derive from them, and [`codec`](super::codec) defines the encodings.
 //!
 //! | part | holds |
 //! |---|---|
 //! | header | the [`Format`] as one byte, then what [`Stored::encode`] writes |
 //! | value | a cache entry's bytes, if it has a value |
-//! | saved at | a word: the time, for a guard or a sequence in an RDB or a `DUMP`; since format 2 |
+//! | saved at | a `u64`: the time, for a guard or a sequence in an RDB or a `DUMP`; since format 2 |
 //! | tables | a guard's filter bits, each table in chunks of 1 MiB |
 //!
 //! Released formats must load for ever. To change a layout, add a [`Format`], write only the new
 //! one, match on `format` in that type's `decode`, and record new fixtures in `tests/formats`.
+//! All types share one `Format`, and so do the replicated changes (`LockChange`, `GuardChange`
+//! and the like) that `command/replication.rs` decodes: an old AOF holds those too.
 
 use super::codec::{Corrupt, Reader, Writer};
 use super::recovery::Recovery;
@@ -53,7 +55,7 @@ impl Kind {
     pub const ALL: [Self; 4] = [Self::Guard, Self::Entry, Self::Lock, Self::Sequence];
 
     /// Whether an old copy would give wrong answers, so that a saved one says when it was made.
-    pub fn is_dated(self) -> bool {
+    pub fn stores_save_time(self) -> bool {
         match self {
             Self::Guard | Self::Sequence => true,
             Self::Entry | Self::Lock => false,

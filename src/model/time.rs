@@ -4,7 +4,7 @@
 pub type Millis = u64;
 pub type Micros = u64;
 
-/// The deadline of what has none.
+/// No expiry.
 pub const NEVER: Millis = Millis::MAX;
 
 /// Ten years.

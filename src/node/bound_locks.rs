@@ -23,7 +23,7 @@ pub struct BoundLocks {
     /// The label of each database that `SWAPDB` has touched. The others have their own number.
     labels: BTreeMap<Db, Db>,
     /// Keys that may have lost their holds, each with the token to go on checking from.
-    suspects: BTreeMap<DbKey, Token>,
+    to_check: BTreeMap<DbKey, Token>,
     /// Where the round over all holds has got to, and how many it is still to check.
     cursor: HoldId,
     unchecked: usize,
@@ -73,23 +73,23 @@ impl BoundLocks {
     }
 
     /// Has the holds on this key checked against it.
-    pub fn suspect(&mut self, db_key: &DbKey) {
+    pub fn queue_check(&mut self, db_key: &DbKey) {
         let key = self.labelled(db_key);
         if self.first_on(&key, 0).is_some() {
-            self.suspects.insert(key, 0);
+            self.to_check.insert(key, 0);
         }
     }
 
     /// Has the next `count` holds checked, going round them all.
-    pub fn suspect_next(&mut self, count: usize) {
+    pub fn queue_next_checks(&mut self, count: usize) {
         self.unchecked = self.unchecked.max(count).min(self.len());
     }
 
     /// The next hold to check. The caller unbinds it if its key no longer has it.
-    pub fn pop_suspect(&mut self) -> Option<Grant> {
-        while let Some((key, from)) = self.suspects.pop_first() {
+    pub fn pop_to_check(&mut self) -> Option<Grant> {
+        while let Some((key, from)) = self.to_check.pop_first() {
             if let Some(grant) = self.first_on(&key, from).map(|id| self.grant(id)) {
-                self.suspects.insert(key, grant.token + 1);
+                self.to_check.insert(key, grant.token + 1);
                 return Some(grant);
             }
         }
@@ -101,7 +101,7 @@ impl BoundLocks {
     }
 
     pub fn has_work(&self) -> bool {
-        !self.closed.is_empty() || !self.suspects.is_empty() || self.unchecked > 0
+        !self.closed.is_empty() || !self.to_check.is_empty() || self.unchecked > 0
     }
 
     /// Follows the locks when `SWAPDB` moves them.

@@ -1,6 +1,6 @@
 //! Which keys the timer must look at, and when. Locks use this instead of a server TTL.
 //!
-//! Each such value owns a [`Ticket`], and gives it back however it goes. `RENAME`, `MOVE` and
+//! Each such value owns an [`IndexHandle`], and gives it back however it goes. `RENAME`, `MOVE` and
 //! `SWAPDB` move a value without telling us. Its entry then falls due under the old name, and the
 //! value is *lost* until a scan of the keyspace finds it.
 
@@ -18,8 +18,8 @@ pub struct ExpiryIndex {
     buckets: BTreeMap<Millis, Bucket>,
     /// What is left of the bucket that fell due last.
     due: Option<slab::IntoIter<DbKey>>,
-    tickets: usize,
-    /// How many tickets have an entry in a bucket.
+    handles: usize,
+    /// How many handles have an entry in a bucket.
     indexed: usize,
     last_bucket_id: u64,
 }
@@ -31,7 +31,7 @@ struct Bucket {
 }
 
 /// Where a value's entry is.
-pub struct Ticket {
+pub struct IndexHandle {
     due: Millis,
     /// Zero, which no bucket has, if it never had an entry.
     bucket_id: u64,
@@ -43,16 +43,16 @@ impl ExpiryIndex {
         Self {
             buckets: BTreeMap::new(),
             due: None,
-            tickets: 0,
+            handles: 0,
             indexed: 0,
             last_bucket_id: 0,
         }
     }
 
     /// Without a key, the value starts out lost.
-    pub fn insert(&mut self, moment: Millis, db_key: Option<DbKey>) -> Ticket {
+    pub fn insert(&mut self, moment: Millis, db_key: Option<DbKey>) -> IndexHandle {
         let due = moment.next_multiple_of(BUCKET_MS);
-        self.tickets += 1;
+        self.handles += 1;
         let (bucket_id, position) = db_key.map_or((0, 0), |db_key| {
             self.indexed += 1;
             let bucket = self.buckets.entry(due).or_insert_with(|| {
@@ -62,32 +62,32 @@ impl ExpiryIndex {
             });
             (bucket.id, bucket.keys.insert(db_key))
         });
-        Ticket {
+        IndexHandle {
             due,
             bucket_id,
             position,
         }
     }
 
-    /// Must be called once for each ticket.
-    pub fn remove(&mut self, ticket: &Ticket) {
-        self.tickets -= 1;
-        let Some(bucket) = self.bucket_of(ticket) else {
+    /// Must be called once for each handle.
+    pub fn remove(&mut self, handle: &IndexHandle) {
+        self.handles -= 1;
+        let Some(bucket) = self.bucket_of(handle) else {
             return;
         };
-        bucket.keys.try_remove(ticket.position);
+        bucket.keys.try_remove(handle.position);
         if bucket.keys.is_empty() {
-            self.buckets.remove(&ticket.due);
+            self.buckets.remove(&handle.due);
         }
         self.indexed -= 1;
     }
 
-    /// Whether the ticket has an entry, which falls due no later than one for `moment` would.
-    pub fn covers(&mut self, ticket: &Ticket, moment: Millis) -> bool {
-        ticket.due <= moment.next_multiple_of(BUCKET_MS) && self.bucket_of(ticket).is_some()
+    /// Whether the handle has an entry, which falls due no later than one for `moment` would.
+    pub fn covers(&mut self, handle: &IndexHandle, moment: Millis) -> bool {
+        handle.due <= moment.next_multiple_of(BUCKET_MS) && self.bucket_of(handle).is_some()
     }
 
-    /// The key's value counts as lost until it is freed or gets a new ticket.
+    /// The key's value counts as lost until it is freed or gets a new handle.
     pub fn pop_due(&mut self, now: Millis) -> Option<DbKey> {
         loop {
             if let Some((_, db_key)) = self.due.as_mut().and_then(Iterator::next) {
@@ -102,11 +102,11 @@ impl ExpiryIndex {
     }
 
     pub fn has_lost(&self) -> bool {
-        self.due.is_none() && self.tickets > self.indexed
+        self.due.is_none() && self.handles > self.indexed
     }
 
-    fn bucket_of(&mut self, ticket: &Ticket) -> Option<&mut Bucket> {
-        let bucket = self.buckets.get_mut(&ticket.due);
-        bucket.filter(|bucket| bucket.id == ticket.bucket_id)
+    fn bucket_of(&mut self, handle: &IndexHandle) -> Option<&mut Bucket> {
+        let bucket = self.buckets.get_mut(&handle.due);
+        bucket.filter(|bucket| bucket.id == handle.bucket_id)
     }
 }

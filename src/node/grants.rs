@@ -30,7 +30,7 @@ impl PendingGrants {
     }
 
     /// The server has sent the client's reply, or dropped it.
-    pub fn settle(&mut self, client: ClientId, was_sent: bool) {
+    pub fn on_reply_done(&mut self, client: ClientId, was_sent: bool) {
         let grant = self.unsent.remove(&client);
         self.undelivered.extend(grant.filter(|_| !was_sent));
     }

@@ -37,7 +37,7 @@ pub struct Load {
     pub holder: Option<ClientId>,
     pub budget: Option<Rc<[u8]>>,
     /// It reloads a value that a recovery has made stale.
-    pub is_healing: bool,
+    pub needs_recovery_reload: bool,
     /// The memory that it takes, with its key, none of which can be evicted.
     pub bytes: u64,
 }
@@ -70,7 +70,7 @@ impl InflightLoads {
     }
 
     pub fn begin(&mut self, token: Token, load: Load) {
-        self.healing += u64::from(load.is_healing);
+        self.healing += u64::from(load.needs_recovery_reload);
         self.bytes += load.bytes;
         if let Some(holder) = load.holder {
             *self.by_holder.entry(holder).or_default() += 1;
@@ -100,7 +100,7 @@ impl InflightLoads {
     pub fn void(&mut self, token: Token) {
         if let Some(load) = self
             .end(token)
-            .filter(|load| load.budget.is_some() || load.is_healing)
+            .filter(|load| load.budget.is_some() || load.needs_recovery_reload)
         {
             let holder = None;
             self.begin(token, Load { holder, ..load });
@@ -164,7 +164,7 @@ impl InflightLoads {
     fn end(&mut self, token: Token) -> Option<Load> {
         let load = self.loads.remove(&token)?;
         self.deadlines.remove(&(load.until, token));
-        self.healing -= u64::from(load.is_healing);
+        self.healing -= u64::from(load.needs_recovery_reload);
         self.bytes -= load.bytes;
         if let Some(holder) = &load.holder
             && is_last(self.by_holder.get_mut(holder))

@@ -3,7 +3,12 @@
 //! A new node-wide table gets a file here and a field in [`ModuleState`]. Work on it that no
 //! client asks for goes in `command/cron.rs`, a bounded amount at a time, and its figures go in
 //! `command/info.rs`. A new setting goes in [`settings`].
+//!
+//! A table is local unless it has a variant of [`node_record::NodeRecord`], handled in
+//! `command/node_sync.rs`. Those reach replicas, the AOF and a file beside the RDB, never the RDB
+//! itself; `host/files` says why.
 
+pub mod apply_record;
 pub mod bound_locks;
 pub mod db_key;
 pub mod evictions;
@@ -15,7 +20,6 @@ pub mod inflight_loads;
 pub mod node_record;
 pub mod outbox;
 pub mod probes;
-pub mod record;
 pub mod recovery_log;
 pub mod requests;
 pub mod settings;

@@ -3,14 +3,15 @@
 //!
 //! ```text
 //! byte format; then any number of
-//!   byte 0, word hash, window       the window of a key
-//!   byte 1, number cell, window     of a shared cell
-//!   byte 2, number slot, window     of a slot
+//!   byte 0, u64 hash, window       the window of a key
+//!   byte 1, varint cell, window     of a shared cell
+//!   byte 2, varint slot, window     of a slot
 //!   byte 3, recovery                the last recovery, for its margin alone
-//!   byte 4, word token              the last token
+//!   byte 4, u64 token              the last token
 //! ```
 //!
-//! Applying a record twice, or an old one, does no harm: each only makes a node more careful.
+//! Applying a record twice, or an old one, does no harm: each only tightens a limit or raises
+//! the last token.
 
 use super::windows::Scope;
 use crate::model::codec::{Corrupt, Reader, Writer};
@@ -53,15 +54,15 @@ impl NodeRecord {
                 match *scope {
                     Scope::Key(hash) => {
                         out.byte(0);
-                        out.word(hash);
+                        out.u64(hash);
                     }
                     Scope::Cell(cell) => {
                         out.byte(1);
-                        out.number(cell.into());
+                        out.varint(cell.into());
                     }
                     Scope::Slot(slot) => {
                         out.byte(2);
-                        out.number(slot.into());
+                        out.varint(slot.into());
                     }
                 }
                 window.encode(out);
@@ -72,18 +73,18 @@ impl NodeRecord {
             }
             Self::LastToken(token) => {
                 out.byte(4);
-                out.word(*token);
+                out.u64(*token);
             }
         }
     }
 
     fn decode(input: &mut Reader, format: Format) -> Result<Self, Corrupt> {
         let scope = match input.byte()? {
-            0 => Scope::Key(input.word(0..=u64::MAX)?),
-            1 => Scope::Cell(input.number(0..=u16::MAX.into())? as u16),
-            2 => Scope::Slot(input.number(0..=(SLOTS - 1).into())? as Slot),
+            0 => Scope::Key(input.u64(0..=u64::MAX)?),
+            1 => Scope::Cell(input.varint(0..=u16::MAX.into())? as u16),
+            2 => Scope::Slot(input.varint(0..=(SLOTS - 1).into())? as Slot),
             3 => return Recovery::decode(input, format).map(Self::Margin),
-            4 => return input.word(token::STORED).map(Self::LastToken),
+            4 => return input.u64(token::STORED).map(Self::LastToken),
             _ => return Err(Corrupt),
         };
         Ok(Self::Window(scope, Window::decode(input)?))

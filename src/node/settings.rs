@@ -1,4 +1,6 @@
 //! The `CONFIG` parameters. The server puts `cacheguard.` before each name.
+//!
+//! A new one is a static here, listed in `ALL`. Values are integers; a `-bytes` name takes units.
 
 use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};

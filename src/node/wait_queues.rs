@@ -35,7 +35,7 @@ pub struct WaitQueues<R> {
     deadlines: BTreeSet<(Millis, ClientId)>,
     rechecks: BTreeSet<(Millis, DbKey)>,
     /// Queues to recheck at once, since a flush or a swap may have changed any key.
-    suspects: Vec<DbKey>,
+    to_check: Vec<DbKey>,
     last_position: QueuePosition,
 }
 
@@ -46,7 +46,7 @@ impl<R> Default for WaitQueues<R> {
             queues: HashMap::new(),
             deadlines: BTreeSet::new(),
             rechecks: BTreeSet::new(),
-            suspects: Vec::new(),
+            to_check: Vec::new(),
             last_position: 0,
         }
     }
@@ -161,13 +161,13 @@ impl<R> WaitQueues<R> {
     }
 
     pub fn recheck_all(&mut self) {
-        self.suspects = self.queues.keys().cloned().collect();
+        self.to_check = self.queues.keys().cloned().collect();
     }
 
     /// When a queue is next to be rechecked.
     pub fn next_recheck(&self) -> Millis {
         let planned = self.rechecks.first().map_or(NEVER, |(at, _)| *at);
-        if self.suspects.is_empty() { planned } else { 0 }
+        if self.to_check.is_empty() { planned } else { 0 }
     }
 
     /// A queue whose recheck is due. The caller plans its next one.
@@ -175,7 +175,7 @@ impl<R> WaitQueues<R> {
         let due = self.rechecks.first().filter(|(at, _)| *at <= now);
         let db_key = due
             .map(|(_, db_key)| db_key.clone())
-            .or_else(|| self.suspects.pop())?;
+            .or_else(|| self.to_check.pop())?;
         self.recheck_at(&db_key, NEVER);
         Some(db_key)
     }
@@ -187,7 +187,7 @@ impl<R> WaitQueues<R> {
     pub fn shrink(&mut self) {
         shrink(&mut self.waiters);
         shrink(&mut self.queues);
-        self.suspects.shrink_to_fit();
+        self.to_check.shrink_to_fit();
     }
 }
 

@@ -93,7 +93,7 @@ impl Machine {
             trace(format_args!(
                 "{client}: woken -> {reply} (sent: {was_sent})"
             ));
-            blocking::on_reply_settled(&mut self.enter(), *client, was_sent);
+            blocking::on_reply_done(&mut self.enter(), *client, was_sent);
         }
         woken
     }
@@ -192,7 +192,7 @@ impl Machine {
             }
             _ => command::visit_all(&mut Lookup(self.enter())),
         }
-        eviction::settle(&mut self.enter());
+        eviction::put_back_or_free(&mut self.enter());
         self.server.command.clear();
         self.server.reply.take()
     }

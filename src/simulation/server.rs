@@ -11,9 +11,9 @@ use crate::command::server::{MemoryLimit, Peer, Policy, RedisStr, Server, WriteC
 use crate::model::recovery::Recovery;
 use crate::model::stored::Kind;
 use crate::model::time::{Micros, Millis};
+use crate::node::apply_record::{APPLY, Event};
 use crate::node::db_key::{ClientId, Db, DbKey};
 use crate::node::handover::NodeId;
-use crate::node::record::{APPLY, Event};
 use crate::node::recovery_log::RecoveryLog;
 
 /// The client as which a replica hears its primary.

@@ -43,7 +43,7 @@ const RECIPES: &[(&str, &str)] = &[
     ),
     (
         "filter:followed",
-        "GUARD.CREATE @ CAPACITY 200; GUARD.ADD @ $items; GUARD.ARM @ FOLLOWER shop",
+        "GUARD.CREATE @ CAPACITY 200; GUARD.ADD @ $items; GUARD.ARM @; GUARD.ARM @ FOLLOWER shop",
     ),
     (
         "filter:incomplete",
@@ -88,16 +88,19 @@ const RECIPES: &[(&str, &str)] = &[
         "entry:settling",
         "CACHE.SET @ value; CACHE.INVALIDATE @ SETTLE $long VERSION 5",
     ),
-    ("lock:exclusive", "LOCK.ACQUIRE @ owner $long"),
+    ("lock:exclusive", "LOCK.ACQUIRE @ owner $long QUARANTINE 0"),
     (
         "lock:shared",
-        "LOCK.ACQUIRE @ owner $long SHARED; LOCK.ACQUIRE @ second $long SHARED",
+        "LOCK.ACQUIRE @ owner $long SHARED QUARANTINE 0; LOCK.ACQUIRE @ second $long SHARED QUARANTINE 0",
     ),
     (
         "lock:permits",
-        "LOCK.ACQUIRE @ owner $long PERMITS 3; LOCK.ACQUIRE @ second $long PERMITS 3",
+        "LOCK.ACQUIRE @ owner $long PERMITS 3 QUARANTINE 0; LOCK.ACQUIRE @ second $long PERMITS 3 QUARANTINE 0",
     ),
-    ("lock:grouped", "LOCK.MACQUIRE 2 @ @:twin owner $long"),
+    (
+        "lock:grouped",
+        "LOCK.MACQUIRE 2 @ @:twin owner $long QUARANTINE 0",
+    ),
     ("sequence:plain", "SEQ.CREATE @; SEQ.RANGE @ 41"),
     ("sequence:noskip", "SEQ.CREATE @ NOSKIP; SEQ.RANGE @ 41"),
     (

@@ -1,4 +1,4 @@
-//! The contract, as rules about a history. Only two of them give way to lost writes.
+//! The contract, as rules about a history. None gives way to a crash.
 
 use std::collections::HashMap;
 
@@ -8,10 +8,10 @@ use crate::history::{Event, Fact, Group, History};
 pub enum Rule {
     NoRowBlocked,
     NoNumberRepeats,
+    /// Unless the invalidation went to a replaced primary.
     NoFillAcrossInvalidation,
-    /// Unless the invalidation may have been lost.
+    /// If the invalidation went to a replaced primary, only from the end of the margin.
     NoOldValueServed,
-    /// Unless the first grant may have been lost.
     OneHolder,
     FencesRise,
     NoUnexpectedReply,
@@ -95,11 +95,12 @@ pub fn violations(history: &History) -> Vec<Violation<'_>> {
 /// `first` was answered before `second` was.
 fn broken_rule(history: &History, first: &Event, second: &Event) -> Option<Rule> {
     let in_turn = first.span.end < second.span.start;
+    let strayed = |event| history.may_have_strayed(event);
     match (&first.fact, &second.fact) {
         (Fact::Committed { .. }, Fact::Blocked { .. }) if in_turn => Some(Rule::NoRowBlocked),
         (Fact::Number(_), Fact::Number(_)) => Some(Rule::NoNumberRepeats),
         (Fact::Invalidated { .. }, Fact::Filled { leased_by, .. })
-            if in_turn && *leased_by < first.span.start =>
+            if in_turn && *leased_by < first.span.start && !strayed(first) =>
         {
             Some(Rule::NoFillAcrossInvalidation)
         }
@@ -108,7 +109,7 @@ fn broken_rule(history: &History, first: &Event, second: &Event) -> Option<Rule>
             Fact::Hit {
                 version: served, ..
             },
-        ) if in_turn && served < version && !history.may_have_lost(first) => {
+        ) if in_turn && served < version && !(strayed(first) && strayed(second)) => {
             Some(Rule::NoOldValueServed)
         }
         (Fact::Held { fence, .. }, Fact::Held { fence: next, .. }) if in_turn && next <= fence => {
@@ -116,7 +117,7 @@ fn broken_rule(history: &History, first: &Event, second: &Event) -> Option<Rule>
         }
         (Fact::Held { shared: true, .. }, Fact::Held { shared: true, .. }) => None,
         (Fact::Held { until, .. }, Fact::Held { until: other, .. })
-            if second.span.end < *until.min(other) && !history.may_have_lost(first) =>
+            if second.span.end < *until.min(other) =>
         {
             Some(Rule::OneHolder)
         }
@@ -125,7 +126,7 @@ fn broken_rule(history: &History, first: &Event, second: &Event) -> Option<Rule>
 }
 
 #[test]
-fn each_rule_can_fail_and_only_two_give_way_to_a_loss() {
+fn each_rule_can_fail_and_only_two_give_way_to_a_second_primary() {
     use std::time::{Duration, Instant};
     let origin = Instant::now();
     let at = |ms| origin + Duration::from_millis(ms);
@@ -154,13 +155,13 @@ fn each_rule_can_fail_and_only_two_give_way_to_a_loss() {
             invalidated(),
             filled(5),
             Some(NoFillAcrossInvalidation),
-            false,
+            true,
         ),
         (invalidated(), filled(15), None, false),
         (invalidated(), hit(1), Some(NoOldValueServed), true),
         (invalidated(), hit(2), None, false),
-        (held(1, 50), held(2, 60), Some(OneHolder), true),
-        (shared(1, 50), held(2, 60), Some(OneHolder), true),
+        (held(1, 50), held(2, 60), Some(OneHolder), false),
+        (shared(1, 50), held(2, 60), Some(OneHolder), false),
         (shared(1, 50), shared(2, 60), None, false),
         (held(1, 50), hold(1, false, 2, 60), None, false),
         (held(1, 35), held(2, 60), None, false),
@@ -174,11 +175,14 @@ fn each_rule_can_fail_and_only_two_give_way_to_a_loss() {
         };
         let mut history = History {
             events: vec![event(first, 10), event(second, 30)],
-            losses: vec![],
+            split: None,
         };
         let broken = |history: &History| violations(history).first().map(|found| found.rule);
         assert_eq!(broken(&history), rule, "{history:?}");
-        history.losses.push((0, at(15)..at(25)));
+        history.split = Some(at(15)..at(35));
         assert_eq!(broken(&history), rule.filter(|_| !excused), "{history:?}");
+        history.split = Some(at(15)..at(25));
+        let after_the_margin = rule.filter(|&rule| rule != NoFillAcrossInvalidation);
+        assert_eq!(broken(&history), after_the_margin, "{history:?}");
     }
 }

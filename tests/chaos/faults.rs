@@ -1,9 +1,7 @@
 //! What is done to the cluster. Each fault leaves it whole again.
 
-use std::time::Instant;
-
 use fastrand::Rng;
-use testkit::{Cluster, Migration};
+use testkit::{Cluster, Migration, eventually};
 
 use crate::world::{GROUPS, World, slot_of_group};
 
@@ -12,6 +10,7 @@ pub enum Fault {
     /// A primary is killed, and restarts from its AOF.
     Crash,
     CrashReplica,
+    /// A planned one, which must be no recovery.
     FailOver,
     /// A primary is killed after its replica has been cut off for a while.
     FailOverWithLoss,
@@ -40,7 +39,7 @@ impl Fault {
         match self {
             Self::Crash => cluster.restart(primary),
             Self::CrashReplica => cluster.restart(cluster.replica_of(primary)),
-            Self::FailOver => _ = cluster.fail_over(primary),
+            Self::FailOver => fail_over_for_free(cluster, primary),
             Self::FailOverWithLoss => fail_over_with_loss(cluster, world, primary),
             Self::Reshard => cluster.migrate(slot..=slot, other, Migration::Classic),
             Self::ReshardAtomically => {
@@ -50,18 +49,22 @@ impl Fault {
     }
 }
 
+fn fail_over_for_free(cluster: &Cluster, primary: usize) {
+    let mut heir = cluster.nodes[cluster.replica_of(primary)].client();
+    let mut handovers = || heir.info("cacheguard").int("cacheguard_handovers");
+    let before = handovers();
+    cluster.fail_over(primary);
+    eventually("the failover proves free", || handovers() == before + 1);
+}
+
 fn fail_over_with_loss(cluster: &mut Cluster, world: &World, primary: usize) {
-    let groups = (0..GROUPS).filter(|&group| cluster.owner(slot_of_group(group)) == primary);
-    let groups: Vec<_> = groups.collect();
     let mut replica = cluster.nodes[cluster.replica_of(primary)].client();
-    let in_step = Instant::now();
     cluster.settle();
     // The primary has no password, so it turns this replica away.
     replica.ok("CONFIG SET masterauth wrong");
     replica.ok("CLIENT KILL TYPE master");
     world.await_progress();
     cluster.kill(primary);
-    world.record_loss(&groups, in_step..Instant::now());
     replica.ok("CONFIG SET masterauth ''");
     cluster.fail_over(primary);
     cluster.restart(primary);

@@ -1,4 +1,4 @@
-//! What the clients were told, and when writes may have been lost.
+//! What the clients were told, and when there were two primaries.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -54,16 +54,16 @@ pub struct Event {
 #[derive(Debug, Default)]
 pub struct History {
     pub events: Vec<Event>,
-    /// Writes that were acknowledged in these spans may be gone.
-    pub losses: Vec<(Group, Span)>,
+    /// From a promotion that left the old primary taking writes, to the end of the margin.
+    pub split: Option<Span>,
 }
 
 impl History {
-    pub fn may_have_lost(&self, event: &Event) -> bool {
-        let overlaps = |span: &Span| span.start <= event.span.end && event.span.start <= span.end;
-        self.losses
-            .iter()
-            .any(|(group, span)| *group == event.group && overlaps(span))
+    /// Whether the old primary may have got this instead of the new one.
+    pub fn may_have_strayed(&self, event: &Event) -> bool {
+        let overlaps =
+            |split: &Span| split.start <= event.span.end && event.span.start <= split.end;
+        self.split.as_ref().is_some_and(overlaps)
     }
 
     pub fn tally(&self) -> BTreeMap<String, usize> {

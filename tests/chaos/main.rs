@@ -1,5 +1,6 @@
 //! A mixed workload on a cluster that is killed, failed over and resharded, and a check of
-//! everything its clients were told. `soak` puts the same clients on busy, full servers.
+//! everything its clients were told. `soak` puts the same clients on busy, full servers, and
+//! `sentinel` on two primaries.
 //!
 //! `CHAOS_FAULTS` sets the number of faults. `CHAOS_SEED` sets their order and the clients'
 //! choices, though not how they interleave. `make chaos` is the long run.
@@ -7,7 +8,9 @@
 mod check;
 mod faults;
 mod history;
+mod sentinel;
 mod soak;
+mod upgrade;
 mod worker;
 mod world;
 
@@ -19,15 +22,12 @@ use testkit::{Cluster, setting};
 use check::{Rule, assert_contract_kept, violations};
 use faults::Fault;
 use history::History;
-use world::{Safety, World};
-
-const WORKERS: u64 = 4;
+use world::{Safety, WORKERS, World};
 
 fn run(faults: &[Fault], safety: Safety, seed: u64) -> History {
-    let mut cluster = Cluster::new(
-        Cluster::options().args("--appendonly yes --appendfsync no"),
-        1,
-    );
+    // The margin covers the locks' ttl, and ends soon enough for guards to be rebuilt.
+    let options = "--appendonly yes --appendfsync no --cacheguard.recovery-margin-ms 1000";
+    let mut cluster = Cluster::new(Cluster::options().args(options), 1);
     let world = World::create(cluster.client(), safety);
     cluster.settle();
     let mut rng = Rng::with_seed(seed);

@@ -6,18 +6,27 @@ use std::thread::{self, sleep};
 use std::time::Duration;
 
 use fastrand::Rng;
-use testkit::{ClusterClient, eventually, slot_of};
+use testkit::{ClusterClient, Server, eventually, slot_of};
 
-use crate::history::{Event, Group, History, Span};
+use crate::history::{Event, Group, History};
 use crate::worker::Worker;
 
 pub const GROUPS: usize = 6;
 pub const KEYS: usize = 16;
+pub const WORKERS: usize = 4;
 const STEPS_BETWEEN_FAULTS: u64 = 1000;
 const PAUSE_BETWEEN_STEPS: Duration = Duration::from_micros(500);
 
 pub fn slot_of_group(group: Group) -> u16 {
     slot_of(format!("g{group}"))
+}
+
+pub fn connect(server: &Server) -> ClusterClient {
+    ClusterClient::new(vec![server.port()])
+}
+
+pub fn clients(server: &Server) -> Vec<ClusterClient> {
+    (0..WORKERS).map(|_| connect(server)).collect()
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -45,14 +54,15 @@ pub struct World {
     pub full: bool,
     history: Mutex<History>,
     steps: AtomicU64,
-    stopped: AtomicBool,
+    failed: AtomicBool,
 }
 
-struct Stop<'a>(&'a World);
+/// Sets a flag when its scope ends, in a panic too.
+struct Raise<'a>(&'a AtomicBool);
 
-impl Drop for Stop<'_> {
+impl Drop for Raise<'_> {
     fn drop(&mut self) {
-        self.0.stopped.store(true, SeqCst);
+        self.0.store(true, SeqCst);
     }
 }
 
@@ -82,23 +92,34 @@ impl World {
         rng: &mut Rng,
         meanwhile: impl FnOnce(),
     ) {
+        self.repeat_during(|worker| worker.step(), clients, rng, meanwhile);
+    }
+
+    /// The same with a chosen kind of step.
+    pub fn repeat_during(
+        &self,
+        step: fn(&mut Worker) -> Option<()>,
+        clients: Vec<ClusterClient>,
+        rng: &mut Rng,
+        meanwhile: impl FnOnce(),
+    ) {
+        let done = &AtomicBool::new(false);
         thread::scope(|scope| {
-            let _stop = Stop(self);
+            let _done = Raise(done);
             for client in clients {
-                let worker = Worker::new(self, client, rng.fork());
-                scope.spawn(move || self.work(worker));
+                let mut worker = Worker::new(self, client, rng.fork());
+                scope.spawn(move || {
+                    let failure = Raise(&self.failed);
+                    while !done.load(SeqCst) {
+                        step(&mut worker);
+                        self.steps.fetch_add(1, SeqCst);
+                        sleep(PAUSE_BETWEEN_STEPS);
+                    }
+                    std::mem::forget(failure);
+                });
             }
             meanwhile();
         });
-    }
-
-    fn work(&self, mut worker: Worker) {
-        let _stop = Stop(self);
-        while !self.stopped.load(SeqCst) {
-            worker.step();
-            self.steps.fetch_add(1, SeqCst);
-            sleep(PAUSE_BETWEEN_STEPS);
-        }
     }
 
     pub fn await_progress(&self) {
@@ -108,18 +129,13 @@ impl World {
     pub fn await_steps(&self, count: u64) {
         let goal = self.steps.load(SeqCst) + count;
         eventually("the clients make progress", || {
-            assert!(!self.stopped.load(SeqCst), "a client has failed");
+            assert!(!self.failed.load(SeqCst), "a client has failed");
             self.steps.load(SeqCst) >= goal
         });
     }
 
     pub fn record(&self, event: Event) {
         self.history.lock().unwrap().events.push(event);
-    }
-
-    pub fn record_loss(&self, groups: &[Group], span: Span) {
-        let losses = groups.iter().map(|&group| (group, span.clone()));
-        self.history.lock().unwrap().losses.extend(losses);
     }
 
     pub fn check_every_row(&self, client: ClusterClient) {

@@ -4,7 +4,7 @@
 
 use std::fs;
 
-use testkit::{Client, Clock, Port, Server, Specimen, setting};
+use testkit::{Client, Clock, Port, Server, Specimen, cmd, setting};
 
 use crate::{ANSWERS, ARROW, HISTORY, MOMENT, RDB, REWRITTEN, answer, fixtures};
 
@@ -26,6 +26,7 @@ fn record_a_new_version() {
     let mut client = server.client();
     specimens.extend(Specimen::create_all(&mut client, ""));
     specimens.extend(make_the_other_changes(&mut client));
+    specimens.push(restore_an_old_dump(&mut client));
 
     let keep = |from: &str, to| fs::copy(server.dir().join(from), dir.join(to)).unwrap();
     keep("appendonlydir/appendonly.aof.1.incr.aof", HISTORY);
@@ -50,6 +51,16 @@ fn record_a_new_version() {
     .unwrap();
 }
 
+fn restore_an_old_dump(client: &mut Client) -> Specimen {
+    let earlier = Clock::stopped_at("2027-01-01T11:00:00Z");
+    let source = Server::builder().clock(&earlier).start();
+    source.client().run_recipe("SEQ.CREATE s; SEQ.NEXT s");
+    let key = "sequence:restored".to_owned();
+    client.ok(cmd!["RESTORE", &key, 0, source.client().bytes("DUMP s")]);
+    let (role, token) = ("sequence", 1);
+    Specimen { key, role, token }
+}
+
 /// The replicated changes and the states that no specimen's recipe has.
 fn make_the_other_changes(client: &mut Client) -> Vec<Specimen> {
     let cancelled = client.int("GUARD.REBUILD filter:armed");
@@ -65,6 +76,7 @@ fn make_the_other_changes(client: &mut Client) -> Vec<Specimen> {
         &format!("CACHE.RENEW aborted {aborted} 5000"),
         &format!("CACHE.ABORT aborted {aborted}"),
         &format!("CACHE.ENDWRITE ended {ended}"),
+        "CACHE.INVALIDATE uncached SETTLE 5000 VERSION 3",
         "LOCK.RENEW lock:permits second 5000",
         "LOCK.RELEASE lock:shared second",
         "GUARD.CREATE filter:refused CAPACITY 10",

@@ -2,7 +2,7 @@
 
 use testkit::{Client, Server, Trio, eventually};
 
-const TIE: &str = "GUARD.ADD f 1; GUARD.ARM f FOLLOWER shop";
+const TIE: &str = "GUARD.ADD f 1; GUARD.ARM f; GUARD.ARM f FOLLOWER shop";
 
 fn reason(client: &mut Client) -> String {
     client.map("GUARD.INFO f")["reason"].text()

@@ -118,7 +118,7 @@ fn a_recovery_holds_for_objects_that_leave_before_they_are_read() {
         let payload = from.bytes(cmd!["DUMP", key.bytes()]);
         to.ok(cmd!["RESTORE", key.bytes(), 0, payload]);
     }
-    scene.assert_recovered_from_loss(&elsewhere);
+    scene.assert_objects_recovered(&elsewhere);
 }
 
 #[test]

@@ -69,6 +69,14 @@ impl Scene {
 
     #[track_caller]
     pub fn assert_recovered(&mut self, server: &Server) {
+        self.assert_objects_recovered(server);
+        let refusal = connect(server).error("LOCK.ACQUIRE lost rival 600000");
+        assert!(refusal.starts_with("TRYAGAIN"), "{refusal}");
+    }
+
+    /// Without the quarantine, which belongs to the node.
+    #[track_caller]
+    pub fn assert_objects_recovered(&mut self, server: &Server) {
         let mut client = connect(server);
         for filter in ["users", "cuckoo"] {
             assert_eq!(client.ok(["GUARD.CHECK", filter, "late"]), "unguarded");
@@ -82,11 +90,6 @@ impl Scene {
         client.ok(cmd!["CACHE.ABORT", "row", second_loader]);
         self.assert_new_number(&mut client);
         assert_eq!(client.read("CACHE.GET value").pair(), ("stale", Some("v")));
-        assert!(
-            client
-                .error("LOCK.ACQUIRE lost rival 600000")
-                .starts_with("TRYAGAIN")
-        );
         self.assert_survivors_stand(&mut client);
     }
 

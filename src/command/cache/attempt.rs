@@ -12,15 +12,15 @@ use crate::model::entry::{Decision, Entry, EntryState, ReadOptions};
 use crate::model::guard::GuardResult;
 use crate::model::time::{Millis, NEVER};
 use crate::model::token::Token;
+use crate::node::apply_record::Event;
 use crate::node::db_key::ClientId;
 use crate::node::inflight_loads::{KeyId, Load};
 use crate::node::probes::Probe;
-use crate::node::record::Event;
 use crate::node::requests::ReadRequest;
 use crate::node::settings::RECOVERY_LOADS;
 use crate::node::stats::Status;
 
-/// Most loads and writes end long before their deadline, so a reader should look again by then.
+/// The longest retry delay in a `busy` reply: most loads and writes end well before their deadline.
 const RETRY_MS: Millis = 100;
 
 /// What a lease takes beside its key's name: the key, the entry, and the node's record of the load.
@@ -205,7 +205,7 @@ fn decide<S: Server>(
         let loads = &mut ctx.node.loads;
         has_room
             && (request.budget.as_ref()).is_none_or(|(name, size)| loads.running(name, now) < *size)
-            && (!content.is_some_and(|content| content.is_healing(now))
+            && (!content.is_some_and(|content| content.needs_recovery_reload(now))
                 || loads.healing(now) < RECOVERY_LOADS.get())
     };
     entry.decide(options, blocked, has_budget, now)
@@ -247,9 +247,9 @@ fn grant<S: Server>(
             Origin::Caller | Origin::Batch => ctx.server.client(),
         }),
         budget: request.budget.as_ref().map(|(name, _)| Rc::from(&**name)),
-        is_healing: entry
+        needs_recovery_reload: entry
             .content(now)
-            .is_some_and(|content| content.is_healing(now)),
+            .is_some_and(|content| content.needs_recovery_reload(now)),
         bytes: (BYTES_PER_LOAD + name.bytes().len() + budget_bytes) as u64,
     };
     ctx.node.loads.begin(token, load);

@@ -8,7 +8,7 @@ use crate::command::server::{Key, RedisStr, Server};
 use crate::model::entry::{Entry, EntryDelta, MARK_GRACE_MS};
 use crate::model::stored::Stored;
 use crate::model::time::Millis;
-use crate::node::record::{Event, Op, Record, write_expiry};
+use crate::node::apply_record::{Event, Op, Record, write_expiry};
 use crate::node::windows::KeyWindows;
 
 /// What a write did to an entry.
@@ -94,7 +94,12 @@ pub fn save_entry<S: Server>(
         0 if key.exists() && blocking::waiters_on(ctx, name) > 0 => ctx.now() + MARK_GRACE_MS,
         0 if key.exists() => {
             key.delete();
-            return ctx.publish(key, name, &Record::new(Op::Delete, event, |_| {}), None);
+            return ctx.replicate_and_notify(
+                key,
+                name,
+                &Record::new(Op::Delete, event, |_| {}),
+                None,
+            );
         }
         0 => return,
         moment => moment,
@@ -109,5 +114,5 @@ pub fn save_entry<S: Server>(
         Record::put(&entry, ends_at, event)
     };
     key.store_entry(&entry, value.map(RedisStr::bytes), ends_at);
-    ctx.publish(key, name, &record, value);
+    ctx.replicate_and_notify(key, name, &record, value);
 }

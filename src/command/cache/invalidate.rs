@@ -1,4 +1,4 @@
-//! The commands by which a writer tells the cache that a row has changed.
+//! `CACHE.INVALIDATE`, `CACHE.BEGINWRITE` and `CACHE.ENDWRITE`.
 
 use super::edit::{Edit, edit_entry};
 use super::{VERSION, WRITE_KEY};
@@ -11,7 +11,7 @@ use crate::command::reply::send;
 use crate::command::server::Server;
 use crate::command::spec::{Access, Arg, CommandSpec, TOKEN};
 use crate::model::entry::Invalidation;
-use crate::node::record::Event;
+use crate::node::apply_record::Event;
 
 const STALE: Arg = Arg::millis(0).option("STALE", "Lets the old value be served as stale for this long, but never longer than it would have lived.");
 const SETTLE: Arg = Arg::millis(0).option(

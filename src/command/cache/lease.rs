@@ -1,4 +1,4 @@
-//! The commands that end or extend a lease without storing anything.
+//! `CACHE.ABORT` and `CACHE.RENEW`.
 
 use super::WRITE_KEY;
 use super::edit::{Edit, edit_entry};
@@ -12,8 +12,8 @@ use crate::command::spec::{Access, Arg, CommandSpec, TOKEN};
 use crate::model::entry::Entry;
 use crate::model::time::Millis;
 use crate::model::token::Token;
+use crate::node::apply_record::Event;
 use crate::node::inflight_loads::KeyId;
-use crate::node::record::Event;
 
 const BACKOFF: Arg = Arg::millis(0).option(
     "BACKOFF",
@@ -22,7 +22,7 @@ const BACKOFF: Arg = Arg::millis(0).option(
 const LEASE_MS: Arg = Arg::millis(1);
 
 /// An edit by which a holder says that its load is over, whether or not it is accepted.
-pub fn report_on_lease<'v, S: Server, R>(
+pub fn with_lease<'v, S: Server, R>(
     ctx: &mut CommandCtx<S>,
     name: &S::Str,
     token: Token,
@@ -40,7 +40,7 @@ fn abort<S: Server>(
     token: Token,
     backoff_ms: Millis,
 ) -> CommandResult<bool> {
-    report_on_lease(ctx, name, token, |entry, now| {
+    with_lease(ctx, name, token, |entry, now| {
         let aborted = entry.abort(token, backoff_ms, now);
         (aborted, Edit::state_if(aborted, Event::CacheAbort))
     })

@@ -1,4 +1,4 @@
-//! The commands that read entries.
+//! `CACHE.LOCKGET` and the other commands that read entries.
 
 use super::attempt::{GuardCheck, Origin, attempt, count_busy, plain_hit, require_room_for_lease};
 use super::{READ_KEY, read_without_lease};

@@ -1,7 +1,7 @@
-//! The commands that put something in an entry.
+//! `CACHE.FILL`, `CACHE.ABSENT` and `CACHE.SET`. Their TTL options are in `lifetime.rs`.
 
 use super::edit::{Edit, edit_entry, node_windows};
-use super::lease::report_on_lease;
+use super::lease::with_lease;
 use super::lifetime::{self, END, EX, IDLE, JITTER, PX, STALE};
 use super::{VERSION, WRITE_KEY};
 use crate::command::Command;
@@ -14,7 +14,7 @@ use crate::command::server::Server;
 use crate::command::spec::{Access, Arg, CommandSpec, TOKEN};
 use crate::model::entry::{FillResult, StoreOptions};
 use crate::model::token::Token;
-use crate::node::record::Event;
+use crate::node::apply_record::Event;
 use crate::node::settings::{ABSENT_MS, LIFETIME_MS};
 
 const VALUE: Arg = Arg::bytes("value");
@@ -46,7 +46,7 @@ fn finish_load<S: Server>(
     options: Args<S::Str>,
 ) -> CommandResult {
     let store = parse_store(ctx, name, options, value.is_some())?;
-    let filled = report_on_lease(ctx, name, token, |entry, now| {
+    let filled = with_lease(ctx, name, token, |entry, now| {
         let filled = entry.fill(token, &store, now);
         let edit = match (filled, value) {
             (FillResult::Stored { .. }, Some(value)) => Edit::Value(Event::CacheFill, value),

@@ -1,4 +1,4 @@
-//! Arming and disarming a guard.
+//! `GUARD.ARM` and `GUARD.DISARM`.
 
 use super::followers::{FOLLOWER, set_follower};
 use super::info::why_not_blocking;
@@ -12,8 +12,8 @@ use crate::command::server::{Key, Server};
 use crate::command::spec::{Access, Arg, CommandSpec, TOKEN};
 use crate::model::guard::{Guard, GuardChange, GuardResult, State};
 use crate::model::recovery::Cause;
+use crate::node::apply_record::Event;
 use crate::node::probes::Probe;
-use crate::node::record::Event;
 
 const SWAP_IN: Arg = TOKEN.option("TOKEN", "Swaps that rebuild in first, atomically.");
 const MINITEMS: Arg = Arg::integer("n", 0..=i64::MAX as u64)
@@ -117,7 +117,7 @@ impl Command for Arm {
     }
 }
 
-/// A follower never overrules a person, and without a rebuild it can only make up for a recovery.
+/// A follower can't undo `GUARD.DISARM`. Without a rebuild, it may arm only after a recovery.
 fn require_follower_may_arm(state: State, has_rebuilt: bool) -> CommandResult {
     let may_arm =
         state != State::Disarmed && (has_rebuilt || state.is_armed() || state == State::Recovered);

@@ -10,8 +10,8 @@ use crate::command::server::{Key, Server};
 use crate::command::spec::{Access, Arg, CommandSpec};
 use crate::model::guard::{Guard, GuardChange, MAX_FOLLOWER_BYTES};
 use crate::model::time::MAX_DURATION_MS;
+use crate::node::apply_record::Event;
 use crate::node::followers;
-use crate::node::record::Event;
 
 const NAME: Arg = Arg::short_bytes("follower", MAX_FOLLOWER_BYTES);
 const LAG: Arg = Arg::integer("lag-ms", 0..=MAX_DURATION_MS);

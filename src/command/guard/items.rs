@@ -1,4 +1,4 @@
-//! Adding, deleting and bulk-loading items.
+//! `GUARD.ADD`, `GUARD.DEL` and `GUARD.LOAD`.
 
 use std::fmt::Display;
 
@@ -14,7 +14,7 @@ use crate::command::spec::{Access, Arg, CommandSpec, TOKEN};
 use crate::model::filter::{Added, Filter};
 use crate::model::guard::{Guard, GuardChange, State};
 use crate::model::lines;
-use crate::node::record::Event;
+use crate::node::apply_record::Event;
 
 const LINES: Arg = Arg::bytes("lines");
 

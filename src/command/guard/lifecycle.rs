@@ -1,4 +1,4 @@
-//! Creating and rebuilding a guard.
+//! `GUARD.CREATE`, `GUARD.REBUILD` and `GUARD.CANCEL`.
 
 use super::arming::require_margin_over;
 use super::followers::{FOLLOWER, set_follower};
@@ -12,7 +12,7 @@ use crate::command::server::{Key, RedisStr, Server};
 use crate::command::spec::{Access, Arg, CommandSpec, TOKEN};
 use crate::model::filter::{self, Layout, Plan};
 use crate::model::guard::{self, Guard, GuardChange, State};
-use crate::node::record::Event;
+use crate::node::apply_record::Event;
 
 const BLOOM: Arg = Arg::flag("BLOOM", "The default kind. It can't delete.");
 const CUCKOO: Arg = Arg::flag("CUCKOO", "A kind that counts adds, and can delete.");
@@ -85,7 +85,7 @@ impl PlanOptions {
             .filter(|_| guard.state() == State::NeverArmed);
         let base = first_build.map_or(old, |rebuild| &rebuild.filter).plan();
         let mut plan = self.over(base);
-        // The count misses the items that looked old, and more arrive during the rebuild.
+        // The count misses adds that were false positives, and more arrive during the rebuild.
         let roomy = (old.items() as f64 * 1.1 / (1.0 - old.plan().error)) as u64;
         if self.capacity.is_none_or(|asked| asked < old.items()) {
             plan.capacity = plan.capacity.max(roomy).min(*filter::CAPACITY.end());

@@ -1,4 +1,4 @@
-//! The read-only questions to a filter.
+//! `GUARD.EXISTS`, `GUARD.CHECK` and the other read-only lookups.
 
 use super::{ITEM, READ_FILTER, check_guard};
 use crate::command::Command;

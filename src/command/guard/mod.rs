@@ -22,7 +22,7 @@ use super::spec::{Arg, KeyAccess};
 use crate::model::filter::{Filter, Layout, Plan};
 use crate::model::guard::{Guard, GuardChange, GuardResult};
 use crate::model::time::NEVER;
-use crate::node::record::{Event, Op, Record};
+use crate::node::apply_record::{Event, Op, Record};
 
 pub const READ_FILTER: Arg = Arg::key("filter", KeyAccess::Read);
 const WRITE_FILTER: Arg = Arg::key("filter", KeyAccess::Write);
@@ -123,7 +123,7 @@ fn create_guard<S: Server>(ctx: &CommandCtx<S>, name: &S::Str, plan: Plan) -> Co
     let record = Record::put(&guard, NEVER, Event::GuardCreate);
     let mut key = ctx.server.write(name);
     key.put(guard);
-    ctx.publish(key, name, &record, None);
+    ctx.replicate_and_notify(key, name, &record, None);
     Ok(())
 }
 
@@ -148,6 +148,6 @@ fn change_guard<S: Server>(
         key.get::<Guard>()?.ok_or(Error::NoFilter)?,
         change,
     );
-    ctx.publish(key, name, &record, None);
+    ctx.replicate_and_notify(key, name, &record, None);
     Ok(())
 }

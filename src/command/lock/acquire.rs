@@ -1,4 +1,4 @@
-//! The commands that take locks.
+//! `LOCK.ACQUIRE` and `LOCK.MACQUIRE`.
 
 use super::grant::{self, Fence};
 use super::quarantine::{self, QUARANTINE};
@@ -15,7 +15,7 @@ use crate::command::server::{RedisStr, Server};
 use crate::command::spec::{Access, Arg, CommandSpec, KeyAccess, NUMKEYS};
 use crate::model::lock::{self, AcquireCheck, MAX_HOLDERS, Mode};
 use crate::model::name::Name;
-use crate::model::time::{Millis, NEVER};
+use crate::model::time::Millis;
 use crate::node::requests::{LockRequest, Request};
 
 const KEY: Arg = Arg::key("key", KeyAccess::Write);
@@ -37,7 +37,7 @@ fn parse_request<'a, T: RedisStr>(
 ) -> CommandResult<(LockRequest, Options<'a, T>)> {
     let (owner, ttl_ms) = (Name::from_slice(args.bytes(&OWNER)?), args.integer(&TTL)?);
     let options = args.options()?;
-    // Every caller whose variable was unset would pass as the same owner.
+    // All callers with an empty owner, such as an unset variable, would share the lock.
     if owner.is_empty() {
         return Err(Error::EmptyOwner);
     }
@@ -102,7 +102,8 @@ impl Command for Acquire {
                 if wait_ms == 0 || !server.may_block() {
                     quarantine::require_over(ctx, &request)?;
                 }
-                let until = quarantine::ends_at(ctx, &request).unwrap_or(NEVER);
+                // Recheck at once: a retry with a shorter ttl may replace a quarantined first waiter.
+                let until = quarantine::ends_at(ctx, &request).unwrap_or(ctx.now());
                 return queue(ctx, name, request, wait_ms, until);
             }
             AcquireCheck::Held(token) => Fence::of_retry(token),

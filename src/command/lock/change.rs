@@ -9,7 +9,7 @@ use crate::model::name::Name;
 use crate::model::stored::Stored;
 use crate::model::time::NEVER;
 use crate::model::token::Token;
-use crate::node::record::{Event, Op, Record};
+use crate::node::apply_record::{Event, Op, Record};
 
 /// Applies a change on a primary or a replica. A lock left with no holder goes, unless `awaited`.
 ///
@@ -62,11 +62,11 @@ pub fn change_lock<S: Server>(
     apply(ctx.server, &mut key, change, awaited, |token| {
         match (&db_key, token) {
             (Some(db_key), Some(token)) => _ = bound_locks.unbind(db_key, token),
-            (Some(db_key), None) => bound_locks.suspect(db_key),
+            (Some(db_key), None) => bound_locks.queue_check(db_key),
             (None, _) => {}
         }
     })?;
-    ctx.publish(key, name, &record, None);
+    ctx.replicate_and_notify(key, name, &record, None);
     Ok(())
 }
 

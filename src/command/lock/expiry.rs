@@ -9,8 +9,8 @@ use crate::command::context::CommandCtx;
 use crate::command::server::{Key, Server};
 use crate::model::lock::{Lock, Step};
 use crate::model::token::Token;
+use crate::node::apply_record::Event;
 use crate::node::grants::Grant;
-use crate::node::record::Event;
 
 /// Removes a lock that all its holders have let run out, or else schedules the next look at it.
 pub fn expire<S: Server>(ctx: &mut CommandCtx<S>, name: &S::Str) {
@@ -56,7 +56,7 @@ pub fn check_next_bound<S: Server>(ctx: &mut CommandCtx<S>) -> bool {
         db_key,
         token,
         owner: Some(owner),
-    }) = ctx.node.bound_locks.pop_suspect()
+    }) = ctx.node.bound_locks.pop_to_check()
     else {
         return false;
     };

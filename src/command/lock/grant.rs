@@ -11,9 +11,9 @@ use crate::model::lock::{AcquireCheck, Hold, Lock, Step};
 use crate::model::name::Name;
 use crate::model::time::Millis;
 use crate::model::token::Token;
+use crate::node::apply_record::Event;
 use crate::node::db_key::{ClientId, DbKey};
 use crate::node::grants::Grant;
-use crate::node::record::Event;
 use crate::node::requests::LockRequest;
 
 /// What the request would meet in this key.

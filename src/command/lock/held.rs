@@ -1,4 +1,4 @@
-//! The commands on a lock that is already held.
+//! `LOCK.RENEW`, `LOCK.RELEASE` and `LOCK.INFO`.
 
 use super::change::{change_hold, release};
 use super::{OWNER, TTL};
@@ -10,7 +10,7 @@ use crate::command::server::{Key, Server};
 use crate::command::spec::{Access, Arg, CommandSpec, KeyAccess};
 use crate::command::{Command, blocking};
 use crate::model::lock::{Hold, Lock, Mode, Step};
-use crate::node::record::Event;
+use crate::node::apply_record::Event;
 
 const READ_KEY: Arg = Arg::key("key", KeyAccess::Read);
 const WRITE_KEY: Arg = Arg::key("key", KeyAccess::Write);
@@ -60,7 +60,7 @@ impl Command for Release {
         if blocking::waiters_on(ctx, name) > 0
             && let Some(waiter) = ctx.node.wait_queues.find(&ctx.db_key(name), owner)
         {
-            // The owner has given up, and would never release what that wait brings.
+            // Cancel this owner's pending acquire too: nobody would release its grant.
             blocking::cancel(ctx, waiter.client);
         }
         send(ctx.server, release(ctx, name, owner, None)?)

@@ -23,7 +23,7 @@ pub fn ends_at<S: Server>(ctx: &CommandCtx<S>, request: &LockRequest) -> Option<
     Some(recovery.at + request.ttl_ms.min(recovery.margin_ms)).filter(|&end| ctx.now() < end)
 }
 
-/// Fails during the default quarantine: the lock is free, so nil would tell a lie.
+/// Fails during the default quarantine. The lock is free, and nil would mean "held".
 pub fn require_over<S: Server>(ctx: &CommandCtx<S>, request: &LockRequest) -> CommandResult {
     ends_at(ctx, request).map_or(Ok(()), |end| {
         Err(Error::Quarantined {

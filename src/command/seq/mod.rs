@@ -13,7 +13,7 @@ use crate::model::sequence::{
     Calendar, LAST_NUMBER, MAX_PREFIX_BYTES, MAX_WIDTH, RATES, Sequence, SequenceOptions, Unit,
 };
 use crate::model::time::NEVER;
-use crate::node::record::{Event, Op, Record};
+use crate::node::apply_record::{Event, Op, Record};
 
 const NEW_KEY: Arg = Arg::key("key", KeyAccess::Write);
 const READ_KEY: Arg = Arg::key("key", KeyAccess::Read);
@@ -98,7 +98,7 @@ fn edit_sequence<S: Server>(
     let sequence = key.get::<Sequence>()?.ok_or(Error::NoSequence)?;
     if write(sequence)? {
         let record = Record::new(Op::Progress, event, |out| sequence.progress.encode(out));
-        ctx.publish(key, name, &record, None);
+        ctx.replicate_and_notify(key, name, &record, None);
     }
     Ok(())
 }
@@ -135,7 +135,7 @@ impl Command for Create {
         if is_new {
             require_room_for_object(ctx)?;
             let change = Record::put(key.put(sequence), NEVER, Event::SeqCreate);
-            ctx.publish(key, name, &change, None);
+            ctx.replicate_and_notify(key, name, &change, None);
         }
         send(ctx.server, is_new)
     }

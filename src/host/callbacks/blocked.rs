@@ -139,7 +139,7 @@ unsafe extern "C" fn on_timeout(
             return reply.map(|reply| reply.send(&server));
         }
         let timed_out = with_state(&server, |ctx| {
-            blocking::on_reply_settled(ctx, client, true);
+            blocking::on_reply_done(ctx, client, true);
             blocking::stop_waiting(ctx, client)
         });
         let reply = reply.or(timed_out.flatten());
@@ -177,7 +177,7 @@ unsafe extern "C" fn on_handle_freed(ctx: *mut RedisModuleCtx, wait: *mut c_void
         // SAFETY: the server lends the context for this call.
         unsafe {
             let was_sent = api!(RedisModule_BlockedClientDisconnected(ctx)) == 0;
-            state::enter(ctx, |ctx| blocking::on_reply_settled(ctx, client, was_sent));
+            state::enter(ctx, |ctx| blocking::on_reply_done(ctx, client, was_sent));
         }
     }
 }

@@ -8,7 +8,7 @@ use redis_module::raw::{
     RedisModuleSwapDbInfo,
 };
 
-use super::{blocked, filter, timer};
+use super::{blocked, filter, timer, types};
 use crate::command::context::CommandCtx;
 use crate::command::server::Server;
 use crate::command::{cron, events, eviction, node_sync, recovery};
@@ -17,11 +17,12 @@ use crate::host::api::gil::GilCell;
 use crate::host::api::panic::catch_panic;
 use crate::host::api::server_info::refresh_config;
 use crate::host::api::{check, consumers, is_redis_7_0};
-use crate::host::files::{clean_shutdown, node_records, token_floor};
+use crate::host::files::{clean_shutdown, node_state, token_floor};
 use crate::host::state;
 use crate::host::value::recoveries;
 use crate::model::recovery::Cause;
 use crate::node::db_key::Db;
+use crate::node::handover::Dataset;
 
 const EVENTS: [u64; 11] = [
     raw::REDISMODULE_EVENT_REPLICA_CHANGE,
@@ -130,7 +131,7 @@ unsafe extern "C" fn on_event(
                 raw::REDISMODULE_SUBEVENT_PERSISTENCE_ENDED
                     | raw::REDISMODULE_SUBEVENT_PERSISTENCE_FAILED
             ) {
-                node_records::save(ctx);
+                node_state::save(ctx);
             }
             if subevent == raw::REDISMODULE_SUBEVENT_PERSISTENCE_SYNC_RDB_START {
                 token_floor::update(ctx.server, &ctx.node.tokens);
@@ -160,7 +161,7 @@ fn on_cron(ctx: &mut CommandCtx<Context>) {
 
 fn on_shutdown(ctx: &CommandCtx<Context>) {
     let node = &*ctx.node;
-    node_records::save(ctx);
+    node_state::save(ctx);
     let owes_a_recovery = !node.outbox.recoveries.is_empty() && recoveries::has_held_values();
     if node.is_primary() && !owes_a_recovery && node.handover.pause.is_none() {
         clean_shutdown::leave_marker(ctx.server, node.tokens.last());
@@ -168,10 +169,16 @@ fn on_shutdown(ctx: &CommandCtx<Context>) {
 }
 
 fn on_loaded(ctx: &mut CommandCtx<Context>) {
-    eviction::stop_expecting(ctx);
+    eviction::clear_expected_del(ctx);
     let is_unproven_start = IS_STARTING_UNPROVEN.replace(false);
+    let was_older_format = types::take_older_format_seen();
     if !is_primary(ctx.server) {
         set_role(ctx, false);
+        ctx.node.handover.dataset = if is_unproven_start && was_older_format {
+            Dataset::FromOlderRelease
+        } else {
+            Dataset::Whole
+        };
     } else if is_unproven_start && (recoveries::has_held_values() || token_floor::exists()) {
         recovery::recover(
             ctx,

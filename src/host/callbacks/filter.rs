@@ -1,6 +1,7 @@
 //! A command filter, registered only while it is needed, since every command pays for it.
 //!
-//! A replica needs it to see a planned failover coming, and Redis 7.0 to end an unlink.
+//! A replica needs it to see a planned failover coming. Redis 7.0 needs it to put an evicted
+//! value back before the next command.
 
 use std::cell::Cell;
 use std::ffi::c_int;
@@ -43,7 +44,7 @@ pub fn set_enabled(server: &Context, is_wanted: bool) {
 
 unsafe extern "C" fn before_command(command: *mut RedisModuleCommandFilterCtx) {
     state::enter_detached(|ctx| {
-        eviction::settle(ctx);
+        eviction::put_back_or_free(ctx);
         if ctx.node.is_primary() {
             return;
         }

@@ -55,7 +55,7 @@ unsafe extern "C" fn on_notification(
         let name = ModuleString::borrow(name);
         state::enter(ctx, |ctx| match CStr::from_ptr(event).to_bytes() {
             b"evicted" => eviction::on_evicted(ctx, name),
-            _ => eviction::stop_expecting(ctx),
+            _ => eviction::clear_expected_del(ctx),
         });
     }
     OK

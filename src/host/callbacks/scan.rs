@@ -28,7 +28,7 @@ static DB: GilCell<Cell<Db>> = GilCell::new(Cell::new(0));
 static CURSOR: GilCell<Cell<*mut RedisModuleScanCursor>> = GilCell::new(Cell::new(ptr::null_mut()));
 static LAST_STEP: GilCell<Cell<Duration>> = GilCell::new(Cell::new(Duration::ZERO));
 
-pub fn look_for_lost(server: &Context) {
+pub fn scan_for_unindexed(server: &Context) {
     if !expiry::index().has_lost() {
         return;
     }

@@ -50,9 +50,9 @@ pub fn tick<'a>(ctx: &mut CommandCtx<'a, Context>, work: fn(&mut CommandCtx<'a, 
     if SET_FOR.get() <= ctx.now() {
         SET_FOR.set(NEVER);
     }
-    eviction::settle(ctx);
+    eviction::put_back_or_free(ctx);
     work(ctx);
     if ctx.may_write() {
-        scan::look_for_lost(ctx.server);
+        scan::scan_for_unindexed(ctx.server);
     }
 }

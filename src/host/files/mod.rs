@@ -4,7 +4,7 @@
 //! server without the module could then never load the file.
 
 pub mod clean_shutdown;
-pub mod node_records;
+pub mod node_state;
 pub mod token_floor;
 
 use std::path::{Path, PathBuf};

@@ -4,7 +4,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::model::time::Millis;
 use crate::node::db_key::DbKey;
-use crate::node::expiry_index::{ExpiryIndex, Ticket};
+use crate::node::expiry_index::{ExpiryIndex, IndexHandle};
 
 /// Behind a mutex, since a lazy flush frees values on another thread.
 static INDEX: Mutex<ExpiryIndex> = Mutex::new(ExpiryIndex::new());
@@ -14,7 +14,7 @@ pub fn index() -> MutexGuard<'static, ExpiryIndex> {
 }
 
 /// Removes the entry when it is dropped.
-pub struct ExpiryHandle(Ticket);
+pub struct ExpiryHandle(IndexHandle);
 
 impl ExpiryHandle {
     pub fn new(moment: Millis, db_key: Option<DbKey>) -> Self {

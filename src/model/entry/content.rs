@@ -11,7 +11,7 @@ const REFRESH_LOADS: u64 = 4;
 const MIN_REFRESH_MS: Millis = 100;
 /// But never earlier than the last fifth of its life.
 const REFRESH_SHARE: u64 = 5;
-/// An `IDLE` deadline is set a tenth too late, so that most hits need not move it.
+/// An `IDLE` deadline is padded by 10%, so that most hits need no write.
 const IDLE_SLACK_SHARE: u64 = 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -132,7 +132,7 @@ impl Content {
     }
 
     /// Whether reloading it now is part of healing after a recovery.
-    pub fn is_healing(&self, now: Millis) -> bool {
+    pub fn needs_recovery_reload(&self, now: Millis) -> bool {
         self.is_suspect && self.fresh_until <= now
     }
 
@@ -169,12 +169,12 @@ impl Content {
 
     pub(super) fn encode(&self, out: &mut Writer) {
         out.byte(u8::from(self.found) + u8::from(self.is_suspect));
-        out.word(self.fresh_until);
-        out.number(self.stale_ms);
-        out.number(self.refresh_ms);
+        out.u64(self.fresh_until);
+        out.varint(self.stale_ms);
+        out.varint(self.refresh_ms);
         out.optional(self.idle.as_ref(), |idle, out| {
-            out.number(idle.span_ms);
-            out.word(idle.until);
+            out.varint(idle.span_ms);
+            out.u64(idle.until);
         });
     }
 
@@ -185,13 +185,13 @@ impl Content {
         let content = Self {
             found: kind > 0,
             is_suspect: kind == 2,
-            fresh_until: input.word(0..=NEVER)?,
-            stale_ms: input.number(0..=NEVER)?,
-            refresh_ms: input.number(0..=time::MAX_DURATION_MS)?,
+            fresh_until: input.u64(0..=NEVER)?,
+            stale_ms: input.varint(0..=NEVER)?,
+            refresh_ms: input.varint(0..=time::MAX_DURATION_MS)?,
             idle: input.optional(|input| {
                 Ok(Idle {
-                    span_ms: input.number(1..=time::MAX_DURATION_MS)?,
-                    until: input.word(time::STORED)?,
+                    span_ms: input.varint(1..=time::MAX_DURATION_MS)?,
+                    until: input.u64(time::STORED)?,
                 })
             })?,
         };

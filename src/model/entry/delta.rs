@@ -1,7 +1,7 @@
 //! A change to an entry with many leases or write marks, without the ones that it leaves alone.
 //!
 //! ```text
-//! number of removed tokens; each as a word; then an entry's header
+//! varint count of removed tokens; each as a u64; then an entry's header
 //! ```
 //!
 //! That entry is the new state, except that it lists only the leases and marks that are new or changed.
@@ -55,15 +55,15 @@ impl EntryDelta {
     }
 
     pub fn encode(&self, out: &mut Writer) {
-        out.number(self.removed.len() as u64);
-        self.removed.iter().for_each(|&token| out.word(token));
+        out.varint(self.removed.len() as u64);
+        self.removed.iter().for_each(|&token| out.u64(token));
         self.changed.write_header(out);
     }
 
     pub fn decode(mut input: Reader) -> Result<Self, Corrupt> {
-        let count = input.number(0..=(MAX_LEASES + MAX_MARKS) as u64)?;
+        let count = input.varint(0..=(MAX_LEASES + MAX_MARKS) as u64)?;
         let removed = (0..count)
-            .map(|_| input.word(token::STORED))
+            .map(|_| input.u64(token::STORED))
             .collect::<Result<_, _>>()?;
         let changed = Entry::from_header(input.rest())?;
         Ok(Self { removed, changed })

@@ -3,13 +3,13 @@
 //!
 //! ```text
 //! byte parts, then each part whose bit is set:
-//!    1 content  byte kind; word fresh_until; number stale_ms; number refresh_ms;
-//!               optional { number idle_ms; word idle_until }
-//!    2 leases   number of them; each: word token, until, granted_at, not_after
-//!    4 marks    number of them; each: word token, until
-//!    8 floor    number version; number until
-//!   16 backoff  word until
-//!   32 settle   word until
+//!    1 content  byte kind; u64 fresh_until; varint stale_ms; varint refresh_ms;
+//!               optional { varint idle_ms; u64 idle_until }
+//!    2 leases   varint count of them; each: u64 token, until, granted_at, not_after
+//!    4 marks    varint count of them; each: u64 token, until
+//!    8 floor    varint version; varint until
+//!   16 backoff  u64 until
+//!   32 settle   u64 until
 //! ```
 //!
 //! The kind is 0 for "no such row", 1 for a value and, since format 2, 2 for a value that a
@@ -43,34 +43,34 @@ impl Entry {
     fn decode_rare_parts(&mut self, parts: u8, input: &mut Reader) -> Result<(), Corrupt> {
         let has = |part| parts & part != 0;
         if has(LEASES) {
-            for _ in 0..input.number(1..=MAX_LEASES as u64)? {
+            for _ in 0..input.varint(1..=MAX_LEASES as u64)? {
                 self.leases.push(Lease {
-                    token: input.word(token::STORED)?,
-                    until: input.word(time::STORED)?,
-                    granted_at: input.word(time::STORED)?,
-                    not_after: input.word(0..=NEVER)?,
+                    token: input.u64(token::STORED)?,
+                    until: input.u64(time::STORED)?,
+                    granted_at: input.u64(time::STORED)?,
+                    not_after: input.u64(0..=NEVER)?,
                 });
             }
         }
         if has(MARKS) {
-            for _ in 0..input.number(1..=MAX_MARKS as u64)? {
+            for _ in 0..input.varint(1..=MAX_MARKS as u64)? {
                 self.marks.push(Mark {
-                    token: input.word(token::STORED)?,
-                    until: input.word(time::STORED)?,
+                    token: input.u64(token::STORED)?,
+                    until: input.u64(time::STORED)?,
                 });
             }
         }
         if has(FLOOR) {
             self.floor = Some(Floor {
-                version: input.number(0..=MAX_VERSION)?,
-                until: input.number(time::STORED)?,
+                version: input.varint(0..=MAX_VERSION)?,
+                until: input.varint(time::STORED)?,
             });
         }
         if has(BACKOFF) {
-            self.backoff_until = input.word(time::STORED)?;
+            self.backoff_until = input.u64(time::STORED)?;
         }
         if has(SETTLE) {
-            self.settle_until = input.word(time::STORED)?;
+            self.settle_until = input.u64(time::STORED)?;
         }
         let is_sound =
             |lease: &Lease| lease.not_after == NEVER || time::STORED.contains(&lease.not_after);
@@ -88,28 +88,28 @@ impl Stored for Entry {
             content.encode(out);
         }
         if !self.leases.is_empty() {
-            out.number(self.leases.len() as u64);
+            out.varint(self.leases.len() as u64);
             for lease in &self.leases {
-                out.word(lease.token);
-                out.word(lease.until);
-                out.word(lease.granted_at);
-                out.word(lease.not_after);
+                out.u64(lease.token);
+                out.u64(lease.until);
+                out.u64(lease.granted_at);
+                out.u64(lease.not_after);
             }
         }
         if !self.marks.is_empty() {
-            out.number(self.marks.len() as u64);
+            out.varint(self.marks.len() as u64);
             for mark in &self.marks {
-                out.word(mark.token);
-                out.word(mark.until);
+                out.u64(mark.token);
+                out.u64(mark.until);
             }
         }
         if let Some(floor) = self.floor {
-            out.number(floor.version);
-            out.number(floor.until);
+            out.varint(floor.version);
+            out.varint(floor.until);
         }
         for deadline in [self.backoff_until, self.settle_until] {
             if deadline > 0 {
-                out.word(deadline);
+                out.u64(deadline);
             }
         }
     }

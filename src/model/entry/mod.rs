@@ -250,7 +250,7 @@ impl Entry {
         self.leases = self.live_lease(now).copied().into_iter().collect();
     }
 
-    /// All that it says, if it says too little to need a key.
+    /// The entry as a `Window`, if it holds nothing else and so needs no key.
     pub fn as_window(&self, now: Millis) -> Option<Window> {
         (self.content.is_none() && self.leases.is_empty() && !self.has_marks()).then(|| Window {
             settle_until: self.settle_until,

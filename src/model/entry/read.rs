@@ -59,7 +59,7 @@ impl Entry {
         }
     }
 
-    /// `blocked` is the guard's guard_result. The budget is asked only if it would decide the matter.
+    /// `blocked`: the guard lacks the item. The budget is asked only if a lease would be granted.
     #[inline]
     pub fn decide(
         &self,

@@ -1,7 +1,7 @@
 //! A settle window and a version floor, apart from any entry.
 //!
 //! ```text
-//! number settle_until; number settle_ms; number floor_until; number version
+//! varint settle_until; varint settle_ms; varint floor_until; varint version
 //! ```
 
 use super::MAX_VERSION;
@@ -54,18 +54,18 @@ impl Window {
     }
 
     pub fn encode(&self, out: &mut Writer) {
-        out.number(self.settle_until);
-        out.number(self.settle_ms.into());
-        out.number(self.floor_until);
-        out.number(self.version);
+        out.varint(self.settle_until);
+        out.varint(self.settle_ms.into());
+        out.varint(self.floor_until);
+        out.varint(self.version);
     }
 
     pub fn decode(input: &mut Reader) -> Result<Self, Corrupt> {
         Ok(Self {
-            settle_until: input.number(time::STORED)?,
-            settle_ms: input.number(0..=u32::MAX.into())? as u32,
-            floor_until: input.number(time::STORED)?,
-            version: input.number(0..=MAX_VERSION)?,
+            settle_until: input.varint(time::STORED)?,
+            settle_ms: input.varint(0..=u32::MAX.into())? as u32,
+            floor_until: input.varint(time::STORED)?,
+            version: input.varint(0..=MAX_VERSION)?,
         })
     }
 }

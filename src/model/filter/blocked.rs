@@ -1,6 +1,6 @@
 //! The default Bloom layout: all of an item's bits are in one cache line.
 //!
-//! A block is eight little-endian words. Each probe takes nine bits of the digest's mark, which
+//! A block is eight little-endian words. Each probe takes nine bits of the digest's bits_hash, which
 //! is remixed after every seven probes.
 
 use bytemuck::{Pod, Zeroable};
@@ -26,28 +26,32 @@ pub struct Blocked {
 impl Blocked {
     #[inline]
     fn block_of(&self, digest: Digest) -> usize {
-        scale(digest.place, self.blocks.len() as u64) as usize
+        scale(digest.index_hash, self.blocks.len() as u64) as usize
     }
 }
 
 /// Visits the word and the bit of each probe, and tells whether `visit` always gave 1 in its
 /// lowest bit. It branches only between marks: a branch on each bit would be mispredicted.
 #[inline(always)]
-fn all_probes(mut mark: u64, mut probes: u32, mut visit: impl FnMut(usize, u32) -> u64) -> bool {
+fn all_probes(
+    mut bits_hash: u64,
+    mut probes: u32,
+    mut visit: impl FnMut(usize, u32) -> u64,
+) -> bool {
     loop {
         let mut all = 1;
         for probe in 0..PROBES_PER_MARK {
             if probe == probes {
                 return all == 1;
             }
-            let position = (mark >> (probe * PROBE_BITS)) % BLOCK_BITS;
+            let position = (bits_hash >> (probe * PROBE_BITS)) % BLOCK_BITS;
             all &= visit(position as usize / 64, position as u32 % 64);
         }
         probes -= PROBES_PER_MARK;
         if probes == 0 || all == 0 {
             return all == 1;
         }
-        mark = remix(mark);
+        bits_hash = remix(bits_hash);
     }
 }
 
@@ -98,7 +102,7 @@ impl Layer for Blocked {
     #[inline(always)]
     fn contains(&self, digest: Digest) -> bool {
         let Block(words) = &self.blocks[self.block_of(digest)];
-        all_probes(digest.mark, self.probes, |word, bit| {
+        all_probes(digest.bits_hash, self.probes, |word, bit| {
             u64::from_le(words[word]) >> bit
         })
     }
@@ -107,7 +111,7 @@ impl Layer for Blocked {
     fn insert(&mut self, digest: Digest) -> bool {
         let block = self.block_of(digest);
         let Block(words) = &mut self.blocks[block];
-        all_probes(digest.mark, self.probes, |word, bit| {
+        all_probes(digest.bits_hash, self.probes, |word, bit| {
             words[word] |= (1u64 << bit).to_le();
             1
         })

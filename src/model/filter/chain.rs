@@ -218,20 +218,20 @@ impl<L: Layer> Chain<L> {
 
     pub fn encode(&self, out: &mut Writer) {
         out.raw(&self.hasher.key());
-        out.number(self.layers.len() as u64);
+        out.varint(self.layers.len() as u64);
         for (layer, fill) in self.filled_layers() {
             fill.size.encode(out);
-            out.number(fill.items);
+            out.varint(fill.items);
             layer.encode(out);
         }
     }
 
     pub fn decode(plan: Plan, input: &mut Reader) -> Result<Self, Corrupt> {
         let mut chain = Self::without_layers(plan, input.array()?);
-        for _ in 0..input.number(1..=MAX_LAYERS as u64)? {
+        for _ in 0..input.varint(1..=MAX_LAYERS as u64)? {
             let size = LayerSize::decode(input)?;
             require(chain.accepts(size))?;
-            let items = input.number(0..=size.capacity)?;
+            let items = input.varint(0..=size.capacity)?;
             let layer = L::decode(size, &chain.layers, input)?;
             chain.push(layer, Fill { size, items });
         }

@@ -23,7 +23,11 @@ const HEADER_BYTES: usize = 1 + 8 + 4 + 32;
 impl Hash for Digest {
     /// Bytes, because the crate would hash integers in the machine's byte order.
     fn hash<H: Hasher>(&self, state: &mut H) {
-        state.write([self.place, self.mark].map(u64::to_le_bytes).as_flattened());
+        state.write(
+            [self.index_hash, self.bits_hash]
+                .map(u64::to_le_bytes)
+                .as_flattened(),
+        );
     }
 }
 

@@ -79,8 +79,9 @@ impl Cuckoo {
 
     #[inline]
     fn locate(&self, digest: Digest) -> (u64, [u64; 2]) {
-        let fingerprint = scale(digest.mark, self.fingerprint_count()) + (1 << self.extra_width);
-        let bucket = scale(digest.place, self.bucket_count());
+        let fingerprint =
+            scale(digest.bits_hash, self.fingerprint_count()) + (1 << self.extra_width);
+        let bucket = scale(digest.index_hash, self.bucket_count());
         (fingerprint, [bucket, self.partner(bucket, fingerprint)])
     }
 

@@ -6,16 +6,19 @@ use siphasher::sip128::SipHasher13;
 #[derive(Clone, Copy)]
 pub struct Digest {
     /// Chooses the block or bucket.
-    pub place: u64,
+    pub index_hash: u64,
     /// Chooses what is written there.
-    pub mark: u64,
+    pub bits_hash: u64,
 }
 
 impl Digest {
     #[inline]
     pub fn of(item: &[u8], hasher: &SipHasher13) -> Self {
-        let (place, mark) = hasher.hash(item).as_u64();
-        Self { place, mark }
+        let (index_hash, bits_hash) = hasher.hash(item).as_u64();
+        Self {
+            index_hash,
+            bits_hash,
+        }
     }
 }
 

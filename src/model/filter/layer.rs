@@ -22,16 +22,16 @@ pub struct LayerSize {
 
 impl LayerSize {
     pub fn encode(self, out: &mut Writer) {
-        out.number(self.capacity);
-        out.number(self.cells);
-        out.number(self.bits.into());
+        out.varint(self.capacity);
+        out.varint(self.cells);
+        out.varint(self.bits.into());
     }
 
     pub fn decode(input: &mut Reader) -> Result<Self, Corrupt> {
         Ok(Self {
-            capacity: input.number(1..=MAX_COUNT)?,
-            cells: input.number(1..=MAX_COUNT)?,
-            bits: input.number(1..=64)? as u32,
+            capacity: input.varint(1..=MAX_COUNT)?,
+            cells: input.varint(1..=MAX_COUNT)?,
+            bits: input.varint(1..=64)? as u32,
         })
     }
 }
@@ -41,10 +41,10 @@ pub trait Layer: Sized {
     /// Whether adding an item that is present is recorded, so that it can be deleted as often.
     const COUNTS_REPEATS: bool = false;
 
-    /// The smallest shape whose false-positive rate is at most `error` when it is full.
+    /// The smallest size whose false-positive rate is at most `error` when it is full.
     fn size_for(capacity: u64, error: f64, older: &[Self]) -> LayerSize;
 
-    /// Whether every method is safe on a layer of this shape.
+    /// Whether every method is safe on a layer of this size.
     fn accepts(size: LayerSize, older: &[Self]) -> bool;
 
     fn empty_bytes(size: LayerSize) -> u64;
@@ -70,7 +70,7 @@ pub trait Layer: Sized {
         0
     }
 
-    /// Writes what the shape doesn't tell of the sizes of the tables.
+    /// Writes what, besides `LayerSize`, is needed to allocate the tables.
     fn encode(&self, _: &mut Writer) {}
 
     fn decode(size: LayerSize, older: &[Self], _: &mut Reader) -> Result<Self, Corrupt> {

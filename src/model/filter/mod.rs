@@ -5,11 +5,11 @@
 //! replays the commands ends with the same bytes.
 //!
 //! ```text
-//! plan     byte layout; number capacity; word error (the bits of an f64)
-//! chain    16 bytes of hash key; number of layers; then for each, oldest first:
-//!            number capacity, cells, bits     its size, stored so that sizing may improve
-//!            number items
-//!            cuckoo only: for each page of repeat counters, the number of counters in it
+//! plan     byte layout; varint capacity; u64 error (the bits of an f64)
+//! chain    16 bytes of hash key; varint count of layers; then for each, oldest first:
+//!            varint capacity, cells, bits     its size, stored so that sizing may improve
+//!            varint items
+//!            cuckoo only: for each page of repeat counters, a varint count
 //! tables   for each layer: its bits (compact: one table a part; cuckoo: then one a page)
 //! ```
 
@@ -58,14 +58,14 @@ pub struct Plan {
 impl Plan {
     fn encode(self, out: &mut Writer) {
         out.byte(self.layout as u8);
-        out.number(self.capacity);
-        out.word(self.error.to_bits());
+        out.varint(self.capacity);
+        out.u64(self.error.to_bits());
     }
 
     fn decode(input: &mut Reader) -> Result<Self, Corrupt> {
         let layouts = [Layout::Blocked, Layout::Compact, Layout::Cuckoo];
         let layout = *layouts.get(usize::from(input.byte()?)).ok_or(Corrupt)?;
-        let capacity = input.number(CAPACITY)?;
+        let capacity = input.varint(CAPACITY)?;
         let error = f64::from_le_bytes(input.array()?);
         require(ERROR.contains(&error))?;
         Ok(Self {

@@ -21,7 +21,7 @@ const MAX_PAGE_LEN: u64 = 4 * PAGE_BUCKETS * SLOTS as u64;
 const STEP: u64 = 64;
 const STEP_BYTES: u64 = STEP * size_of::<Counter>() as u64;
 
-/// A count that gets here has lost track, so it stays, and its entry with it.
+/// A saturated counter is never decremented, so its entry is never deleted.
 const STUCK: u32 = u32::MAX;
 
 /// Both fields are little-endian.
@@ -122,7 +122,7 @@ impl Repeats {
 
     pub fn encode(&self, out: &mut Writer) {
         for page in &self.pages {
-            out.number(page.len() as u64);
+            out.varint(page.len() as u64);
         }
     }
 
@@ -130,7 +130,7 @@ impl Repeats {
     pub fn decode(buckets: u64, input: &mut Reader) -> Result<Self, Corrupt> {
         let (mut pages, mut counters) = (Vec::new(), 0);
         for _ in 0..buckets.div_ceil(PAGE_BUCKETS) {
-            let len = input.number(0..=MAX_PAGE_LEN)?;
+            let len = input.varint(0..=MAX_PAGE_LEN)?;
             pages.push(zeroed(len).map_err(|NoRoom| Corrupt)?);
             counters += len;
         }

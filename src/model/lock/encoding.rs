@@ -1,11 +1,11 @@
 //! The stored forms of a lock and of a change to one.
 //!
 //! ```text
-//! header   mode; number of holds; each hold, soonest deadline first
-//! mode     number: 0 exclusive, 1 shared, 1 + n for n permits
-//! hold     string owner; word token; word until; number group
+//! header   mode; varint count of holds; each hold, soonest deadline first
+//! mode     varint: 0 exclusive, 1 shared, 1 + n for n permits
+//! hold     string owner; u64 token; u64 until; varint group
 //!
-//! change   word at; then  byte 0, mode, hold     a grant or a renewal
+//! change   u64 at; then  byte 0, mode, hold     a grant or a renewal
 //!                         byte 1, string owner   a release
 //!                         byte 2                 an expiry
 //! ```
@@ -20,7 +20,7 @@ use crate::model::value::Value;
 
 impl Mode {
     fn encode(self, out: &mut Writer) {
-        out.number(match self {
+        out.varint(match self {
             Self::Exclusive => 0,
             Self::Shared => 1,
             Self::Permits(permits) => 1 + permits,
@@ -28,7 +28,7 @@ impl Mode {
     }
 
     fn decode(input: &mut Reader) -> Result<Self, Corrupt> {
-        Ok(match input.number(0..=1 + MAX_HOLDERS)? {
+        Ok(match input.varint(0..=1 + MAX_HOLDERS)? {
             0 => Self::Exclusive,
             1 => Self::Shared,
             code => Self::Permits(code - 1),
@@ -39,24 +39,24 @@ impl Mode {
 impl Hold {
     fn encode(&self, out: &mut Writer) {
         out.string(&self.owner);
-        out.word(self.token);
-        out.word(self.until);
-        out.number(self.group);
+        out.u64(self.token);
+        out.u64(self.until);
+        out.varint(self.group);
     }
 
     fn decode(input: &mut Reader) -> Result<Self, Corrupt> {
         Ok(Self {
             owner: Name::from_slice(input.string(MAX_OWNER_BYTES)?),
-            token: input.word(token::STORED)?,
-            until: input.word(time::STORED)?,
-            group: input.number(0..=u64::MAX)?,
+            token: input.u64(token::STORED)?,
+            until: input.u64(time::STORED)?,
+            group: input.varint(0..=u64::MAX)?,
         })
     }
 }
 
 impl LockChange {
     pub fn encode(&self, out: &mut Writer) {
-        out.word(self.at);
+        out.u64(self.at);
         match &self.step {
             Step::Hold(mode, hold) => {
                 out.byte(0);
@@ -72,7 +72,7 @@ impl LockChange {
     }
 
     pub fn decode(input: &mut Reader) -> Result<Self, Corrupt> {
-        let at = input.word(time::STORED)?;
+        let at = input.u64(time::STORED)?;
         let step = match input.byte()? {
             0 => Step::Hold(Mode::decode(input)?, Hold::decode(input)?),
             1 => Step::Release(Name::from_slice(input.string(MAX_OWNER_BYTES)?)),
@@ -88,13 +88,13 @@ impl Stored for Lock {
 
     fn encode(&self, out: &mut Writer) {
         self.mode.encode(out);
-        out.number(self.holds.len() as u64);
+        out.varint(self.holds.len() as u64);
         self.holds.iter().for_each(|hold| hold.encode(out));
     }
 
     fn decode(input: &mut Reader, _: Format) -> Result<Self, Corrupt> {
         let mode = Mode::decode(input)?;
-        let count = input.number(0..=mode.max_holders())?;
+        let count = input.varint(0..=mode.max_holders())?;
         let mut holds = Holds::Single(None);
         for _ in 0..count {
             holds.insert(Hold::decode(input)?);

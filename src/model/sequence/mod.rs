@@ -1,11 +1,11 @@
 //! A sequence of serial numbers that never repeat.
 //!
 //! ```text
-//! header    number start; optional string prefix; optional number width;
+//! header    varint start; optional string prefix; optional varint width;
 //!           optional { byte unit; string zone }; progress
-//! progress  word next;
-//!           optional { number label; word starts_at; word ends_at }           the open period
-//!           optional { number rate; word spent; word skipped; number horizon }  the rate limiter
+//! progress  u64 next;
+//!           optional { varint label; u64 starts_at; u64 ends_at }           the open period
+//!           optional { varint rate; u64 spent; u64 skipped; varint horizon }  the rate limiter
 //! ```
 //!
 //! A draw replicates the progress alone.
@@ -167,7 +167,7 @@ impl Progress {
     }
 
     /// Whether a sequence with these options can have made this progress.
-    pub fn suits(&self, options: &SequenceOptions) -> bool {
+    pub fn is_valid_for(&self, options: &SequenceOptions) -> bool {
         options.calendar.is_some() == self.period.is_some()
     }
 
@@ -176,14 +176,14 @@ impl Progress {
     }
 
     pub fn encode(&self, out: &mut Writer) {
-        out.word(self.next);
+        out.u64(self.next);
         out.optional(self.period.as_ref(), Period::encode);
         out.optional(self.limiter.as_ref(), RateLimiter::encode);
     }
 
     pub fn decode(input: &mut Reader) -> Result<Self, Corrupt> {
         Ok(Self {
-            next: input.word(0..=LAST_NUMBER + 1)?,
+            next: input.u64(0..=LAST_NUMBER + 1)?,
             period: input.optional(Period::decode)?,
             limiter: input.optional(RateLimiter::decode)?,
         })
@@ -195,22 +195,22 @@ impl Stored for Sequence {
 
     fn encode(&self, out: &mut Writer) {
         let options = &self.options;
-        out.number(options.start);
+        out.varint(options.start);
         out.optional(options.prefix.as_ref(), |prefix, out| out.string(prefix));
-        out.optional(options.width.as_ref(), |&width, out| out.number(width));
+        out.optional(options.width.as_ref(), |&width, out| out.varint(width));
         out.optional(options.calendar.as_ref(), Calendar::encode);
         self.progress.encode(out);
     }
 
     fn decode(input: &mut Reader, _: Format) -> Result<Self, Corrupt> {
         let options = SequenceOptions {
-            start: input.number(0..=LAST_NUMBER)?,
+            start: input.varint(0..=LAST_NUMBER)?,
             prefix: input.optional(|input| input.string(MAX_PREFIX_BYTES).map(Box::from))?,
-            width: input.optional(|input| input.number(1..=MAX_WIDTH))?,
+            width: input.optional(|input| input.varint(1..=MAX_WIDTH))?,
             calendar: input.optional(Calendar::decode)?,
         };
         let progress = Progress::decode(input)?;
-        require(progress.suits(&options))?;
+        require(progress.is_valid_for(&options))?;
         Ok(Self { options, progress })
     }
 
@@ -222,7 +222,7 @@ impl Stored for Sequence {
             + calendar.as_ref().map_or(0, |calendar| calendar.zone.len())
     }
 
-    /// A period that has opened since is skipped into when it is first used.
+    /// A later period gets its skip when it is first used.
     fn recover(&mut self, recovery: &Recovery) {
         let limiter = self.progress.limiter.as_mut();
         let lost = limiter.map_or(0, |limiter| limiter.recover(recovery));

@@ -86,16 +86,16 @@ impl Calendar {
 
 impl Period {
     pub fn encode(&self, out: &mut Writer) {
-        out.number(self.label);
-        out.word(self.starts_at);
-        out.word(self.ends_at);
+        out.varint(self.label);
+        out.u64(self.starts_at);
+        out.u64(self.ends_at);
     }
 
     pub fn decode(input: &mut Reader) -> Result<Self, Corrupt> {
         Ok(Self {
-            label: input.number(0..=99_991_231)?,
-            starts_at: input.word(time::STORED)?,
-            ends_at: input.word(time::STORED)?,
+            label: input.varint(0..=99_991_231)?,
+            starts_at: input.u64(time::STORED)?,
+            ends_at: input.u64(time::STORED)?,
         })
     }
 }

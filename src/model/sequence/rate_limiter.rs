@@ -90,18 +90,18 @@ impl RateLimiter {
     }
 
     pub fn encode(&self, out: &mut Writer) {
-        out.number(self.rate);
-        out.word(self.spent);
-        out.word(self.skipped);
-        out.number(self.horizon);
+        out.varint(self.rate);
+        out.u64(self.spent);
+        out.u64(self.skipped);
+        out.varint(self.horizon);
     }
 
     pub fn decode(input: &mut Reader) -> Result<Self, Corrupt> {
         Ok(Self {
-            rate: input.number(RATES)?,
-            spent: input.word(0..=u64::MAX)?,
-            skipped: input.word(0..=u64::MAX)?,
-            horizon: input.number(0..=u64::MAX)?,
+            rate: input.varint(RATES)?,
+            spent: input.u64(0..=u64::MAX)?,
+            skipped: input.u64(0..=u64::MAX)?,
+            horizon: input.varint(0..=u64::MAX)?,
         })
     }
 }

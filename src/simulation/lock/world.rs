@@ -33,7 +33,7 @@ pub struct World {
     /// That of every acquisition. Unless it is explicit, the clock also steps back.
     quarantine: Quarantine,
     latest_moment: Ms,
-    /// No heir's clock is behind this: only the clock keeps new tokens above lost ones.
+    /// No promoted replica's clock is behind this: only the clock keeps new tokens above lost ones.
     past_lost_grants: Ms,
     primary: Machine,
     replica: Machine,

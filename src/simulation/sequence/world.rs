@@ -121,10 +121,10 @@ impl World {
         };
         self.backups.truncate(index + 1);
         let (backup, past) = &self.backups[index];
-        let (heir, past) = (backup.replica(0), *past);
-        (self.replica, self.primary) = (heir.replica(0), heir);
+        let (promoted, past) = (backup.replica(0), *past);
+        (self.replica, self.primary) = (promoted.replica(0), promoted);
 
-        self.take_heirs_clock();
+        self.take_replicas_clock();
         self.promote();
         self.oracle.recovered(past);
         // The clock error has used up the margin. Going back before it would need a second one.
@@ -134,8 +134,8 @@ impl World {
         self.slack = 0;
     }
 
-    /// An old primary that went on answering is the same as an heir whose clock is that far behind.
-    fn take_heirs_clock(&mut self) {
+    /// An old primary that went on answering is the same as a promoted replica whose clock is that far behind.
+    fn take_replicas_clock(&mut self) {
         let extra = if self.bug == Some(Bug::ShortMargin) {
             5_000
         } else {

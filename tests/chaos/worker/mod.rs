@@ -59,6 +59,17 @@ impl<'a> Worker<'a> {
         }
     }
 
+    /// A step of an application that only writes.
+    pub fn write(&mut self) -> Option<()> {
+        self.group = self.rng.usize(..GROUPS);
+        match self.rng.u8(..4) {
+            0 => self.insert_row(),
+            1 => self.draw_number(),
+            2 => self.update_row(),
+            _ => self.update_row_under_mark(),
+        }
+    }
+
     fn draw_number(&mut self) -> Option<()> {
         let number = self.call("SEQ.NEXT @serial".into())?.int();
         self.record(Fact::Number(number))

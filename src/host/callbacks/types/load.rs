@@ -1,5 +1,6 @@
 //! The callback that reads an object in, from an RDB or a `RESTORE`.
 
+use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::ops::Deref;
 use std::{ptr, slice};
@@ -9,6 +10,7 @@ use redis_module::raw::{self, RedisModuleIO};
 use super::chunks::{CHUNK_BYTES, is_blank};
 use super::db_key;
 use crate::command::restore::{self, Source};
+use crate::host::api::gil::GilCell;
 use crate::host::api::panic::catch_panic;
 use crate::host::state;
 use crate::host::value::ModuleValue;
@@ -60,10 +62,11 @@ pub unsafe extern "C" fn load<R: ModuleValue>(
     };
     let loaded = catch_panic(|| {
         let format = Format::from_number(version.try_into().or(Err(Corrupt))?)?;
+        OLDER_FORMAT_SEEN.set(OLDER_FORMAT_SEEN.get() || format < Format::CURRENT);
         let mut object = R::Stored::from_header(&next()?)?;
         let body = object.has_value().then(next).transpose()?;
-        let saved_at = if R::Stored::KIND.is_dated() && format >= Format::V2 {
-            Reader::new(&next()?).word(time::STORED)?
+        let saved_at = if R::Stored::KIND.stores_save_time() && format >= Format::V2 {
+            Reader::new(&next()?).u64(time::STORED)?
         } else {
             0
         };
@@ -105,4 +108,11 @@ fn load_tables(
         }
     }
     Ok(())
+}
+
+static OLDER_FORMAT_SEEN: GilCell<Cell<bool>> = GilCell::new(Cell::new(false));
+
+/// Whether a value of an older release was loaded since the last call.
+pub fn take_older_format_seen() -> bool {
+    OLDER_FORMAT_SEEN.replace(false)
 }

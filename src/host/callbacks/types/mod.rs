@@ -22,6 +22,7 @@ use crate::model::lock::Lock;
 use crate::model::sequence::Sequence;
 use crate::model::stored::{Format, Stored};
 use crate::node::db_key::DbKey;
+pub use load::take_older_format_seen;
 
 pub fn register(server: &Context) -> Result<(), String> {
     register_one::<Box<Boxed<Guard>>>(server, c"cg-filter")?;

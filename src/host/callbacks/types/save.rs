@@ -11,7 +11,7 @@ use crate::host::state::detached;
 use crate::host::value::ModuleValue;
 use crate::model::stored::Stored;
 use crate::model::time::{Millis, NEVER};
-use crate::node::record::{APPLY, Event, Record};
+use crate::node::apply_record::{APPLY, Event, Record};
 
 /// A digest leaves out the time.
 fn for_each_part(
@@ -65,7 +65,7 @@ pub unsafe extern "C" fn save<R: ModuleValue>(io: *mut RedisModuleIO, value: *mu
     unsafe {
         write_out::<R>(io, value, |object, body| {
             let saved_at = R::Stored::KIND
-                .is_dated()
+                .stores_save_time()
                 .then(|| detached().now_us() / 1_000);
             for_each_part(object, body, saved_at, |part| {
                 api!(RedisModule_SaveStringBuffer(

@@ -82,8 +82,8 @@ fn a_write_outside_the_tables_is_refused() {
 /// part from its primary, and a saved filter would deny its items.
 #[test]
 fn the_same_items_give_the_same_bytes_on_every_machine() {
-    let checksums =
-        LAYOUTS.map(|layout| Digest::of(&stored_form(&grown(layout)), &Default::default()).mark);
+    let checksums = LAYOUTS
+        .map(|layout| Digest::of(&stored_form(&grown(layout)), &Default::default()).bits_hash);
     let pinned = [
         11941417634346339119,
         3739659048931539221,

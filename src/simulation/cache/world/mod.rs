@@ -187,8 +187,8 @@ impl World {
     /// Loaders go on with the old primary's tokens. An unplanned one loses an invalidation of `key`.
     fn fail_over(&mut self, key: usize) {
         let next_replica = self.replica.replica(self.rng.u64(..));
-        let heir = std::mem::replace(&mut self.replica, next_replica);
-        let now = std::mem::replace(&mut self.primary, heir).now();
+        let promoted = std::mem::replace(&mut self.replica, next_replica);
+        let now = std::mem::replace(&mut self.primary, promoted).now();
         self.primary.set_clock(now);
         self.waiters.clear();
         let is_planned = self.rng.bool();

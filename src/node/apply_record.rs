@@ -1,4 +1,4 @@
-//! The outcomes that replicas and the AOF receive, as `CACHEGUARD.APPLY key record [body]`.
+//! The outcomes that replicas and the AOF receive, as `CACHEGUARD.APPLY key change [body]`.
 //!
 //! ```text
 //! byte format; byte op; byte event; the op's payload
@@ -55,11 +55,11 @@ impl Op {
 
 /// A key's TTL, as a number that is zero for none.
 pub fn write_expiry(out: &mut Writer, expires_at: Millis) {
-    out.number(if expires_at == NEVER { 0 } else { expires_at });
+    out.varint(if expires_at == NEVER { 0 } else { expires_at });
 }
 
 pub fn read_expiry(input: &mut Reader) -> Result<Millis, Corrupt> {
-    let moment = input.number(time::STORED)?;
+    let moment = input.varint(time::STORED)?;
     Ok(if moment == 0 { NEVER } else { moment })
 }
 
@@ -133,8 +133,8 @@ impl Record {
 
     pub fn table(table: usize, offset: usize) -> Self {
         Self::new(Op::Table, Event::Silent, |out| {
-            out.number(table as u64);
-            out.number(offset as u64);
+            out.varint(table as u64);
+            out.varint(offset as u64);
         })
     }
 
