@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::context::CommandCtx;
 use super::server::Server;
-use super::{blocking, guard, handover, lock, node_sync, recovery};
+use super::{blocking, eviction, guard, handover, lock, node_sync, recovery};
 use crate::model::time::{Millis, NEVER};
 use crate::node::BATCH;
 
@@ -21,15 +21,13 @@ const BOUND_CHECKS_PER_CRON: usize = 100;
 pub fn on_timer<S: Server>(ctx: &mut CommandCtx<S>) {
     let (server, now, may_write) = (ctx.server, ctx.now(), ctx.may_write());
     let slice_ends = server.monotonic() + SLICE;
-    // A server that doesn't use the module sends nothing of ours, to replicas that may lack it.
-    if server.has_held_values() {
-        recovery::replicate_pending(ctx);
-    }
+    recovery::replicate_pending(ctx);
     node_sync::broadcast_pending(ctx);
     // In order of urgency. Waiters are served before they are timed out.
     while (may_write && write_step(ctx))
         || blocking::time_out_next(ctx)
         || ctx.node.loads.catch_up(now)
+        || eviction::check_next_without_ttl(ctx)
         || (may_write && cleanup_step(ctx))
     {
         if server.monotonic() >= slice_ends {
@@ -73,6 +71,7 @@ pub fn on_cron<S: Server>(ctx: &mut CommandCtx<S>) {
     recovery::on_cron(ctx);
     on_timer(ctx);
     let now = ctx.now();
+    ctx.node.evictions.plan_sweep(ctx.server.monotonic());
     ctx.node.windows.expire(now);
     ctx.node.outbox.expire(now);
     ctx.node.shrink();

@@ -12,8 +12,8 @@
 use super::context::CommandCtx;
 use super::error::CommandResult;
 use super::memory::has_room_for_guard;
-use super::node_sync;
 use super::server::{Key, Policy, RedisStr, Server};
+use super::{cache, node_sync};
 use crate::model::codec::Reader;
 use crate::model::entry::Entry;
 use crate::model::stored::Stored;
@@ -21,10 +21,6 @@ use crate::model::time::{self, Millis, NEVER};
 use crate::model::value::Value;
 use crate::node::apply_record::{Event, Op, Record, read_expiry, write_expiry};
 use crate::node::evictions::PutBack;
-
-/// `volatile-ttl` would pick a lease's key again and again, so that key's TTL is put off this long.
-/// The next write to the entry sets it right.
-const TTL_POSTPONED_MS: Millis = 86_400_000;
 
 /// Something other than our commands is removing a key. Returns whether that may be an eviction
 /// to undo, for which the caller is then to set its value aside.
@@ -80,8 +76,38 @@ fn what_remains<S: Server>(
         node_sync::add_window(ctx, name, window);
         return None;
     }
-    let is_first_choice = ctx.server.memory_limit().policy == Policy::VolatileTtl;
-    Some(entry.ends_at() + if is_first_choice { TTL_POSTPONED_MS } else { 0 })
+    // With a TTL it would be evicted again and again, and a server that has nothing else to evict
+    // would never get as far as refusing writes.
+    let is_volatile = ctx.server.memory_limit().policy == Policy::Volatile;
+    Some(if is_volatile { NEVER } else { entry.ends_at() })
+}
+
+/// Gives one entry that was put back with no TTL its TTL again, if its lease and marks are over.
+/// False if none is to be checked.
+pub fn check_next_without_ttl<S: Server>(ctx: &mut CommandCtx<S>) -> bool {
+    let Some(db_key) = ctx.node.evictions.to_check.pop_first() else {
+        return false;
+    };
+    let must_check_again = ctx.with_key(&db_key, |ctx, name| {
+        let key = ctx.server.read(name);
+        let mut entry = match key.entry() {
+            Ok(Some(cached)) if !cached.entry.has_value() && key.expires_at() == NEVER => {
+                cached.entry
+            }
+            _ => return false,
+        };
+        drop(key);
+        entry.evict(ctx.now());
+        let is_over = entry.as_window(ctx.now()).is_some() && ctx.may_write();
+        if is_over {
+            cache::reset_ttl(ctx, name);
+        }
+        !is_over
+    });
+    if must_check_again {
+        ctx.node.evictions.without_ttl.insert(db_key);
+    }
+    true
 }
 
 /// The server has finished a removal, and has queued its `DEL` for replicas.
@@ -107,7 +133,7 @@ pub fn expect_del<S: Server>(
     };
     ctx.node.evictions.expected = Some((ctx.db_key(name), how));
     if !payload.flag()? {
-        ctx.server.watch_deletes();
+        ctx.server.watch_generic_events();
     }
     Ok(())
 }
@@ -140,7 +166,7 @@ pub fn clear_expected_del<S: Server>(ctx: &mut CommandCtx<S>) {
     ctx.node.evictions.expected = None;
 }
 
-fn put_back<S: Server>(ctx: &CommandCtx<S>, name: &S::Str, value: Value, how: PutBack) {
+fn put_back<S: Server>(ctx: &mut CommandCtx<S>, name: &S::Str, value: Value, how: PutBack) {
     let mut key = ctx.server.write(name);
     match value {
         Value::Guard(guard) => _ = key.put(*guard),
@@ -149,6 +175,9 @@ fn put_back<S: Server>(ctx: &CommandCtx<S>, name: &S::Str, value: Value, how: Pu
         Value::Entry(mut entry) => {
             entry.evict(how.at);
             key.store_entry(&entry, None, how.expires_at);
+            if how.expires_at == NEVER {
+                ctx.node.evictions.without_ttl.insert(ctx.db_key(name));
+            }
         }
     }
     key.mark_popular();

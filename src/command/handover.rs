@@ -22,10 +22,8 @@ use crate::model::recovery::Cause;
 use crate::model::stored::Format;
 use crate::node::handover::{Dataset, Handover, Pause};
 
-/// The server gives a manual failover up after this long, and its primary pauses for twice that.
-const CLUSTER_ATTEMPT: Duration = Duration::from_secs(5);
-/// That pause, less time for a slow cron.
-const CLUSTER_PAUSE: Duration = Duration::from_secs(9);
+/// A forced failover may still be under way this long after it was asked for.
+const FORCED_ATTEMPT: Duration = Duration::from_secs(10);
 
 /// Shown the first words of each command that a replica receives, before any check on it.
 pub fn on_command<S: Server>(ctx: &mut CommandCtx<S>, words: &[&[u8]]) {
@@ -49,12 +47,18 @@ pub fn on_command<S: Server>(ctx: &mut CommandCtx<S>, words: &[&[u8]]) {
             }
             let may_be_forced = handover
                 .forced_at
-                .is_some_and(|at| now < at + CLUSTER_PAUSE);
+                .is_some_and(|at| now < at + FORCED_ATTEMPT);
             let primary = server
                 .cluster_primary()
                 .filter(|id| !may_be_forced && server.cluster_peer(id) == Peer::Primary);
+            // The primary asks for a pause of twice the timeout, but lifts it at the timeout. A
+            // repeated command may never reach it, and so extends nothing.
+            let running = handover.pause.map(|pause| pause.until);
+            let until = running
+                .filter(|&until| now < until)
+                .unwrap_or(now + server.cluster_failover_timeout() * 9 / 10);
             handover.pause = primary.map(|id| Pause {
-                until: now + CLUSTER_PAUSE,
+                until,
                 primary: Some(id),
             });
         }
@@ -92,15 +96,9 @@ pub fn is_lossless<S: Server>(ctx: &mut CommandCtx<S>) -> bool {
     }
     let now = ctx.server.monotonic();
     ctx.node.handover.pause = pause.filter(|pause| {
-        !is_lossless
-            && match &pause.primary {
-                // While the primary is not failing, only the manual failover can win an election.
-                Some(id) => {
-                    now + (CLUSTER_PAUSE - CLUSTER_ATTEMPT) < pause.until
-                        && ctx.server.cluster_peer(id) != Peer::Failing
-                }
-                None => now < pause.until,
-            }
+        // While the primary is not failing, only the manual failover can win an election.
+        let is_failing = |id| ctx.server.cluster_peer(&id) == Peer::Failing;
+        !is_lossless && now < pause.until && !pause.primary.is_some_and(is_failing)
     });
     is_lossless || ctx.node.handover.pause.is_some()
 }

@@ -63,15 +63,17 @@ pub fn records(node: &ModuleState, from: Scope, now: Millis) -> impl Iterator<It
         .chain(windows.map(|(scope, window)| NodeRecord::Window(scope, window)))
 }
 
-/// A replica has synced, perhaps from an RDB, which holds none of this.
-pub fn on_replica_online<S: Server>(ctx: &mut CommandCtx<S>) {
+/// For one, when a replica has synced: an RDB holds none of this.
+pub fn resend_all<S: Server>(ctx: &mut CommandCtx<S>) {
     ctx.node.outbox.resend_from = Some(Scope::Key(0));
     ctx.server.set_timer(0);
 }
 
 /// Sends replicas one batch of what they may lack. False if there is nothing left to send.
 pub fn resend_next<S: Server>(ctx: &mut CommandCtx<S>) -> bool {
-    let Some(from) = ctx.node.outbox.resend_from else {
+    // A server that doesn't use the module sends nothing of ours, to replicas that may lack it.
+    let is_in_use = || ctx.server.has_held_values() || ctx.node.windows.len() > 0;
+    let Some(from) = ctx.node.outbox.resend_from.filter(|_| is_in_use()) else {
         return false;
     };
     let mut batch: Vec<_> = records(ctx.node, from, ctx.now()).take(BATCH + 1).collect();
@@ -80,10 +82,9 @@ pub fn resend_next<S: Server>(ctx: &mut CommandCtx<S>) -> bool {
         Some(NodeRecord::Window(next, _)) => Some(next),
         _ => None,
     };
-    if !batch.is_empty() {
-        let records = ctx.server.string(NodeRecord::encode_all(batch).bytes());
-        ctx.server.send_to_replicas(NODE, &[&records]);
-    }
+    // Sent even if it is empty: it shows a replica which release its primary runs.
+    let records = ctx.server.string(NodeRecord::encode_all(batch).bytes());
+    ctx.server.send_to_replicas(NODE, &[&records]);
     true
 }
 

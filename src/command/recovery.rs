@@ -4,7 +4,7 @@ use std::mem::take;
 
 use super::context::CommandCtx;
 use super::server::Server;
-use super::{eviction, handover};
+use super::{eviction, handover, node_sync};
 use crate::model::codec::Writer;
 use crate::model::recovery::{Cause, Recovery};
 use crate::model::stored::Format;
@@ -55,7 +55,12 @@ pub fn recover<S: Server>(ctx: &mut CommandCtx<S>, cause: Cause, event: &str) {
         .tokens
         .skip_lost(ctx.server.now_us(), recovery.margin_ms * 1_000);
     ctx.node.stats.recoveries += 1;
-    ctx.node.outbox.recoveries.push(recovery);
+    if ctx.server.has_held_values() {
+        ctx.node.outbox.recoveries.push(recovery);
+    } else {
+        // Replicas need only the margin. A late recovery would hit values that came after it.
+        node_sync::resend_all(ctx);
+    }
     ctx.server.set_timer(0);
     ctx.server.warn(&format!(
         "recovery after {event}: cached values are stale, guards without KEEP are disarmed until \

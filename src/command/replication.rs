@@ -14,6 +14,7 @@ use crate::model::lock::{Lock, LockChange, Step};
 use crate::model::recovery::Recovery;
 use crate::model::sequence::{Progress, Sequence};
 use crate::model::stored::{Format, Kind, Object, Stored};
+use crate::model::time::NEVER;
 use crate::model::token::Token;
 use crate::node::apply_record::{APPLY, Op, RECOVER, Record, read_expiry};
 use crate::node::node_record::NODE;
@@ -78,7 +79,14 @@ fn apply<S: Server>(
     let server = ctx.server;
     let mut key = server.write(name);
     match op {
-        Op::Put => return Ok(put(&mut key, input, body)?),
+        Op::Put => {
+            let token = put(&mut key, input, body)?;
+            // A rewritten AOF may hold an entry that was put back with no TTL.
+            if token > 0 && body.is_none() && key.expires_at() == NEVER && key.entry().is_ok() {
+                ctx.node.evictions.without_ttl.insert(ctx.db_key(name));
+            }
+            return Ok(token);
+        }
         Op::Delete => key.delete(),
         Op::Table => {
             let table = input.varint(0..=u32::MAX.into())? as usize;

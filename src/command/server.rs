@@ -107,8 +107,6 @@ pub enum Policy {
     AllKeys,
     /// Those with a TTL.
     Volatile,
-    /// Those with the nearest TTL.
-    VolatileTtl,
 }
 
 /// What this node believes about another of its cluster.
@@ -149,6 +147,8 @@ pub trait Server: Sized {
 
     /// The cluster node that this one replicates.
     fn cluster_primary(&self) -> Option<NodeId>;
+    /// How long a primary surely pauses its writes for a `CLUSTER FAILOVER`.
+    fn cluster_failover_timeout(&self) -> Duration;
     /// What this node believes about another.
     fn cluster_peer(&self, id: &NodeId) -> Peer;
     /// Sends node records to every other node of the cluster, with no confirmation.
@@ -189,8 +189,9 @@ pub trait Server: Sized {
     fn pop_due_key(&self) -> Option<DbKey>;
     /// Whether the server calls `eviction::after_removal` as soon as it has queued a `DEL`.
     fn calls_after_removal(&self) -> bool;
-    /// From now on, has `eviction::put_back_or_free` called after each `DEL`.
-    fn watch_deletes(&self);
+    /// From now on, has us told of each `DEL` and `RESTORE` before it is replicated. False if this
+    /// server can't.
+    fn watch_generic_events(&self) -> bool;
 
     /// Whether this call is a command, and so has passed the server's checks for its keys.
     fn is_command(&self) -> bool;

@@ -88,6 +88,10 @@ impl Server for Context {
             .map(|myself| myself.primary)
     }
 
+    fn cluster_failover_timeout(&self) -> Duration {
+        server_info::cluster_failover_timeout()
+    }
+
     fn cluster_peer(&self, id: &NodeId) -> Peer {
         match NodeInfo::of(self, id) {
             Some(peer) if peer.is_replica() || peer.replicates_us(self) => Peer::Replica,
@@ -213,8 +217,8 @@ impl Server for Context {
         !is_redis_7_0()
     }
 
-    fn watch_deletes(&self) {
-        keyspace::watch_deletes(self);
+    fn watch_generic_events(&self) -> bool {
+        keyspace::watch_generic_events(self)
     }
 
     fn is_command(&self) -> bool {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 
+use super::db_key::DbKey;
 use super::node_record::NodeRecord;
 use super::windows::Scope;
 use crate::model::entry::Window;
@@ -17,6 +18,8 @@ const ROUNDING_MS: Millis = 1_000;
 pub struct Outbox {
     /// For replicas and the AOF, ahead of any other write.
     pub recoveries: Vec<Recovery>,
+    /// What the running `RESTORE` has put its value through, for when it succeeds.
+    pub restored: Option<(DbKey, Recovery)>,
     /// For a replica that has just synced, since an RDB has no windows: the next one to send.
     pub resend_from: Option<Scope>,
     /// For the other primaries of a cluster: the window of each slot, as far as they are to know.

@@ -106,6 +106,10 @@ impl Server for Simulated {
         None
     }
 
+    fn cluster_failover_timeout(&self) -> Duration {
+        Duration::ZERO
+    }
+
     fn cluster_peer(&self, _: &NodeId) -> Peer {
         Peer::Failing
     }
@@ -176,7 +180,9 @@ impl Server for Simulated {
         true
     }
 
-    fn watch_deletes(&self) {}
+    fn watch_generic_events(&self) -> bool {
+        false
+    }
 
     fn is_command(&self) -> bool {
         !self.command.is_empty()

@@ -44,7 +44,8 @@ fn files_stream_and_dumps_of_the_release_load_whole_and_the_failover_is_free() {
     let rng = &mut Rng::with_seed(setting("CHAOS_SEED", 1));
     let (old, mut new) = (released(), released());
     new.replica_of(&old);
-    let world = World::create(connect(&old), Safety::Default);
+    let mut world = World::create(connect(&old), Safety::Default);
+    world.is_upgrading = true;
     world.work_during(clients(&old), rng, || {
         world.await_progress();
         upgrade(&mut new, &old, "SAVE");

@@ -52,6 +52,8 @@ pub struct World {
     pub outages: bool,
     /// Servers may be at their `maxmemory`.
     pub full: bool,
+    /// Servers may run the last release.
+    pub is_upgrading: bool,
     history: Mutex<History>,
     steps: AtomicU64,
     failed: AtomicBool,

@@ -50,7 +50,7 @@ fn restore_and_use(target: &mut Target, rng: &mut Rng, cases: u64) -> u64 {
         cmd!["RESTORE", key(case), 0, payload.seal()]
     };
     let restores: Vec<_> = origins.iter().enumerate().map(restore).collect();
-    let replies = target.run(&restores);
+    let replies = target.run_restores(&restores);
     let accepted = (0..replies.len()).filter(|&case| !replies[case].is_error());
 
     target.tick([0, 0, 70_000, 40 * 86_400_000][rng.usize(..4)]);

@@ -79,6 +79,19 @@ impl Target {
         replies
     }
 
+    /// Valkey replicates a forged `RESTORE` of an old dump even if it then refuses it. There,
+    /// only what a server on its own has accepted goes on to the others.
+    pub fn run_restores(&mut self, commands: &[Words]) -> Vec<Reply> {
+        if !self.trio.primary.is_valkey() {
+            return self.run(commands);
+        }
+        let alone = Server::builder().args(OPTIONS).clock(&self.clock).start();
+        let replies = alone.client().pipeline(commands);
+        let accepted = commands.iter().zip(&replies).filter(|it| !it.1.is_error());
+        self.run(&accepted.map(|it| it.0.clone()).collect::<Vec<_>>());
+        replies
+    }
+
     /// Lets short deadlines pass.
     pub fn tick(&self, ms: i64) {
         self.clock.step(ms);

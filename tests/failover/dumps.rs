@@ -44,3 +44,24 @@ fn only_a_dump_older_than_the_margin_is_recovered_and_the_same_everywhere() {
     clock.step(1_000);
     assert!(client.int("SEQ.NEXT serial") > last);
 }
+
+#[test]
+fn a_fresh_dump_is_the_same_everywhere_on_a_node_that_was_just_promoted() {
+    let source = Server::start();
+    source.client().ok("SEQ.CREATE serial");
+    let restore = cmd!["RESTORE", "serial", 0, source.client().bytes("DUMP serial")];
+    for setup in ["PING", "SEQ.CREATE other"] {
+        let trio = Trio::start();
+        trio.client().ok(setup);
+        trio.sync();
+        let last = trio.replica.start_replica();
+        let mut client = trio.replica.client();
+        client.pipeline([cmd!["REPLICAOF", "NO", "ONE"], restore.clone()]);
+        let has_skipped = client.map("SEQ.INFO serial")["counter"].int() > 0;
+        assert_eq!(has_skipped, setup != "PING");
+        trio.replica.assert_agrees("its replica", || {
+            last.await_sync(&trio.replica);
+            last.digest()
+        });
+    }
+}

@@ -109,3 +109,29 @@ fn a_handover_that_nobody_confirms_ends_in_a_recovery() {
     eventually("the time is up", || gauge(&mut heir, "recoveries") == 1);
     assert_recovered(&mut heir, true);
 }
+
+#[test]
+fn a_cluster_failover_is_a_recovery_once_the_old_primary_may_write_again() {
+    let cluster = Cluster::with_replicas();
+    cluster.server_of("t").client().run_recipe(SCENE);
+    cluster.settle();
+    let owner = cluster.owner(slot_of("t"));
+    let heir = &cluster.nodes[cluster.replica_of(owner)];
+    let voters = cluster
+        .primaries()
+        .into_iter()
+        .filter(|&node| node != owner);
+    let voters: Vec<_> = voters.map(|node| &cluster.nodes[node]).collect();
+    voters.iter().for_each(|node| node.pause());
+    heir.client().ok("CLUSTER FAILOVER");
+    eventually("it has the paused primary's writes", || {
+        heir.log().contains("manual failover can start")
+    });
+    cluster.nodes[owner].pause();
+    voters.iter().for_each(|node| node.resume());
+    let mut client = await_promotion(heir);
+    // The old primary lifts its pause after five seconds.
+    client.run_recipe("DEBUG SLEEP 4.6; CACHEGUARD.HANDOVER END");
+    cluster.nodes[owner].resume();
+    assert_recovered(&mut client, true);
+}

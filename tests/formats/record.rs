@@ -4,7 +4,7 @@
 
 use std::fs;
 
-use testkit::{Client, Clock, Port, Server, Specimen, cmd, setting};
+use testkit::{Client, Clock, Port, Server, Specimen, cmd, eventually, setting};
 
 use crate::{ANSWERS, ARROW, HISTORY, MOMENT, RDB, REWRITTEN, answer, fixtures};
 
@@ -21,7 +21,8 @@ fn record_a_new_version() {
     let dir = fixtures().join(format!("v{}", setting("FORMAT_VERSION", 1)));
     fs::create_dir(&dir).expect("fixtures are never regenerated");
 
-    let mut specimens = Specimen::create_all(&mut server.client(), "recovered:");
+    let mut specimens = evict_and_put_back(&mut server.client());
+    specimens.extend(Specimen::create_all(&mut server.client(), "recovered:"));
     server.restart();
     let mut client = server.client();
     specimens.extend(Specimen::create_all(&mut client, ""));
@@ -49,6 +50,25 @@ fn record_a_new_version() {
         questions.iter().map(line).collect::<String>(),
     )
     .unwrap();
+}
+
+fn evict_and_put_back(client: &mut Client) -> Vec<Specimen> {
+    client.ok("LOCK.ACQUIRE evicted:lock owner 600000");
+    let token =
+        client.run_recipe("CACHE.SET evicted:writing v; CACHE.BEGINWRITE evicted:writing 9000");
+    client.ok("CONFIG SET maxmemory-policy allkeys-lru maxmemory 1");
+    eventually("both are put back", || {
+        client.info("cacheguard").int("cacheguard_put_back") >= 2
+    });
+    client.ok("CONFIG SET maxmemory 0");
+    let specimen = |(key, role): (&str, _)| Specimen {
+        key: key.into(),
+        role,
+        token,
+    };
+    [("evicted:lock", "lock"), ("evicted:writing", "entry")]
+        .map(specimen)
+        .into()
 }
 
 fn restore_an_old_dump(client: &mut Client) -> Specimen {

@@ -54,3 +54,31 @@ fn guards_that_would_crowd_out_the_cache_are_let_go() {
     eventually("it is evicted", || client.int("EXISTS g") == 0);
     assert_eq!(client.ok("GUARD.CHECK g 1"), "unguarded");
 }
+
+#[test]
+fn a_replica_puts_back_a_guard_that_had_a_ttl_when_it_was_the_primary() {
+    let clock = Clock::running();
+    let options = Server::builder().args("--maxmemory-policy allkeys-lru");
+    let [old, new] = [(); 2].map(|()| options.clone().clock(&clock).start());
+    new.replica_of(&old);
+    let mut client = old.client();
+    client.run_recipe("GUARD.ADD g 1; GUARD.ARM g; EXPIRE g 3600");
+    let let_it_notice = |server: &Server| {
+        clock.step(2_000);
+        server.client().pipeline(["DEBUG SLEEP 0.15"]);
+        server.client().pipeline(["DEBUG SLEEP 0.15"]);
+    };
+    let_it_notice(&old);
+    client.ok("FAILOVER");
+    old.await_sync(&new);
+    let mut client = new.client();
+    client.ok("PERSIST g");
+    let_it_notice(&new);
+    client.ok("CONFIG SET maxmemory 4mb");
+    eventually("the guard is put back", || {
+        cache_values(&mut client, 0..2_000);
+        crate::gauge(&mut client, "put_back") > 0
+    });
+    old.await_sync(&new);
+    assert_eq!(old.client().int("EXISTS g"), 1);
+}

@@ -1,6 +1,6 @@
 //! What can't be evicted takes only its share, and blocked clients only theirs.
 
-use testkit::{Client, Server};
+use testkit::{Client, Clock, Server, Trio, cmd, eventually};
 
 use crate::{VALUES, cache_values, full_cache, gauge};
 
@@ -86,4 +86,42 @@ fn blocked_clients_displace_little_of_a_full_cache() {
     assert!((10..CLIENTS).contains(&gauge(&mut client, "waiters")));
     let displaced = client.info("stats").int("evicted_keys") * 2_048;
     assert!(displaced <= used / 20, "{displaced} of {used}");
+}
+
+#[test]
+fn a_lease_does_not_keep_a_volatile_policy_from_refusing_writes() {
+    for policy in ["volatile-lru", "volatile-ttl"] {
+        let trio = Trio::with(&format!("--maxmemory 8mb --maxmemory-policy {policy}"));
+        let mut client = trio.client();
+        client.read("CACHE.LOCKGET loading LEASE 600000").token();
+        let set = |n: i64| client.call(cmd!["SET", n, [b'x'; 50_000]]);
+        let refusal = (0..200).map(set).find(|reply| reply.is_error());
+        assert!(refusal.unwrap().error().starts_with("OOM"), "{policy}");
+        assert_eq!(gauge(&mut client, "put_back"), 1);
+        assert_eq!(client.read("CACHE.LOCKGET loading").status, "busy");
+        trio.assert_replica_agrees();
+    }
+}
+
+#[test]
+fn an_abandoned_mark_that_was_put_back_still_goes_after_a_failover() {
+    let clock = Clock::running();
+    let options = Server::builder().args("--maxmemory-policy volatile-ttl");
+    let [primary, streamed, synced] = [(); 3].map(|()| options.clone().clock(&clock).start());
+    streamed.replica_of(&primary);
+    let mut client = primary.client();
+    client.int("CACHE.BEGINWRITE row 30000");
+    client.ok("CONFIG SET maxmemory 1");
+    eventually("it is put back", || client.int("PTTL row") == -1);
+    client.ok("CONFIG SET maxmemory 0");
+    for replica in [&synced, &streamed] {
+        replica.replica_of(&primary);
+        replica.client().ok("REPLICAOF NO ONE");
+        assert_eq!(replica.client().int("PTTL row"), -1);
+    }
+    clock.step(40_000);
+    for server in [primary, streamed, synced] {
+        let mut client = server.client();
+        eventually("the key goes", || client.int("DBSIZE") == 0);
+    }
 }

@@ -118,6 +118,8 @@ fn a_recovery_holds_for_objects_that_leave_before_they_are_read() {
         let payload = from.bytes(cmd!["DUMP", key.bytes()]);
         to.ok(cmd!["RESTORE", key.bytes(), 0, payload]);
     }
+    // A window that has no key stays with its node.
+    to.ok("CACHE.INVALIDATE settling SETTLE 3600000");
     scene.assert_objects_recovered(&elsewhere);
 }
 

@@ -73,6 +73,12 @@ pub fn edit_entry<'v, S: Server, R>(
     Ok(result)
 }
 
+/// Stores an entry again with the TTL that its parts need, or deletes it if they have all ended.
+pub fn reset_ttl<S: Server>(ctx: &mut CommandCtx<S>, name: &S::Str) {
+    // A key of another type has no TTL of ours.
+    let _ = edit_entry(ctx, name, |_, _| ((), Edit::State(Event::Silent)));
+}
+
 /// Stores and replicates an entry, with a new value or with the key's present one.
 pub fn save_entry<S: Server>(
     ctx: &CommandCtx<S>,

@@ -11,6 +11,7 @@ mod store;
 mod waiter;
 
 pub use attempt::read_without_lease;
+pub use edit::reset_ttl;
 pub use lease::abort_grant;
 pub use waiter::{ask_again, serve_waiter, timeout_reply};
 

@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::ffi::{CStr, OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::slice;
+use std::time::Duration;
 
 use redis_module::raw::RedisModuleServerInfoData;
 
@@ -13,11 +14,23 @@ use crate::command::server::{MemoryLimit, Policy};
 
 static MEMORY_LIMIT: GilCell<Cell<Option<MemoryLimit>>> = GilCell::new(Cell::new(None));
 static DB_FILENAME: GilCell<RefCell<Option<OsString>>> = GilCell::new(RefCell::new(None));
+static FAILOVER_TIMEOUT_MS: GilCell<Cell<Option<u64>>> = GilCell::new(Cell::new(None));
+
+/// Fixed in Redis, and the default in Valkey.
+const DEFAULT_FAILOVER_TIMEOUT_MS: u64 = 5_000;
 
 /// Must be called at the start and after each `CONFIG SET`.
 pub fn refresh_config(server: &Context) {
     MEMORY_LIMIT.set(None);
     DB_FILENAME.replace(config_get(server, c"dbfilename"));
+    let timeout = config_get(server, c"cluster-manual-failover-timeout");
+    FAILOVER_TIMEOUT_MS.set(timeout.and_then(|text| text.to_str()?.parse().ok()));
+}
+
+/// The primary's setting counts, so ours is believed only where it is below the default.
+pub fn cluster_failover_timeout() -> Duration {
+    let ours = FAILOVER_TIMEOUT_MS.get().unwrap_or(u64::MAX);
+    Duration::from_millis(ours.min(DEFAULT_FAILOVER_TIMEOUT_MS))
 }
 
 /// `None` if the operator has renamed `CONFIG`.
@@ -36,7 +49,6 @@ pub fn memory_limit(server: &Context) -> MemoryLimit {
 fn read_memory_limit(server: &Context) -> MemoryLimit {
     let memory = Section::read(server, c"memory");
     let policy = match memory.text(c"maxmemory_policy").unwrap_or_default() {
-        "volatile-ttl" => Policy::VolatileTtl,
         name if name.starts_with("volatile") => Policy::Volatile,
         name if name.starts_with("allkeys") => Policy::AllKeys,
         _ => Policy::NoEviction,

@@ -141,7 +141,7 @@ unsafe extern "C" fn on_event(
         (
             raw::REDISMODULE_EVENT_REPLICA_CHANGE,
             raw::REDISMODULE_SUBEVENT_REPLICA_CHANGE_ONLINE,
-        ) => node_sync::on_replica_online(ctx),
+        ) => node_sync::resend_all(ctx),
         (raw::REDISMODULE_EVENT_SHUTDOWN, _) => on_shutdown(ctx),
         (VALKEY_SLOT_MIGRATION, VALKEY_IMPORT_COMPLETED) => on_slots_imported(ctx),
         _ => {}
@@ -162,7 +162,7 @@ fn on_cron(ctx: &mut CommandCtx<Context>) {
 fn on_shutdown(ctx: &CommandCtx<Context>) {
     let node = &*ctx.node;
     node_state::save(ctx);
-    let owes_a_recovery = !node.outbox.recoveries.is_empty() && recoveries::has_held_values();
+    let owes_a_recovery = !node.outbox.recoveries.is_empty();
     if node.is_primary() && !owes_a_recovery && node.handover.pause.is_none() {
         clean_shutdown::leave_marker(ctx.server, node.tokens.last());
     }

@@ -1,4 +1,5 @@
-//! The keyspace notifications by which `command/eviction.rs` tells an eviction from other removals.
+//! The keyspace notifications by which `command/eviction.rs` tells an eviction from other removals,
+//! and `command/restore.rs` learns that a `RESTORE` has succeeded.
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_int, c_void};
@@ -7,14 +8,14 @@ use std::ptr;
 use redis_module::raw::{self, RedisModuleCtx, RedisModuleString};
 
 use super::{filter, timer};
-use crate::command::eviction;
+use crate::command::{eviction, restore};
 use crate::host::api::context::{Context, is_valkey};
 use crate::host::api::gil::GilCell;
 use crate::host::api::string::ModuleString;
 use crate::host::api::{OK, check, is_redis_7_0};
 use crate::host::state;
 
-static IS_WATCHING_DELETES: GilCell<Cell<bool>> = GilCell::new(Cell::new(false));
+static IS_WATCHING_GENERIC: GilCell<Cell<bool>> = GilCell::new(Cell::new(false));
 
 pub fn subscribe(server: &Context) -> Result<(), String> {
     check(
@@ -27,10 +28,11 @@ pub fn subscribe(server: &Context) -> Result<(), String> {
 ///
 /// Never on Valkey, where notifying a module of a `MOVE` or a `COPY` leaves the client in the
 /// other database. There the command filter stands in.
-pub fn watch_deletes(server: &Context) {
-    if !is_valkey() && !IS_WATCHING_DELETES.replace(true) {
+pub fn watch_generic_events(server: &Context) -> bool {
+    if !is_valkey() && !IS_WATCHING_GENERIC.replace(true) {
         subscribe_to(server, raw::REDISMODULE_NOTIFY_GENERIC);
     }
+    IS_WATCHING_GENERIC.get()
 }
 
 fn subscribe_to(server: &Context, class: c_int) -> c_int {
@@ -55,6 +57,7 @@ unsafe extern "C" fn on_notification(
         let name = ModuleString::borrow(name);
         state::enter(ctx, |ctx| match CStr::from_ptr(event).to_bytes() {
             b"evicted" => eviction::on_evicted(ctx, name),
+            b"restore" => restore::on_restored(ctx, name),
             _ => eviction::clear_expected_del(ctx),
         });
     }
@@ -63,7 +66,7 @@ unsafe extern "C" fn on_notification(
 
 /// Has the value that was just set aside dealt with before the next command. That might create a
 /// key of the same name, whose eviction would bring the old value back.
-pub fn settle_soon(server: &Context) {
+pub fn put_back_or_free_soon(server: &Context) {
     if is_redis_7_0() {
         filter::set_enabled(server, true);
     } else {

@@ -59,7 +59,12 @@ impl Worker<'_> {
     }
 
     fn call_in_transaction(&mut self, command: Words) -> io::Result<Reply> {
-        let commands = [cmd!["MULTI"], self.scratch(), command, cmd!["EXEC"]];
+        let mut other = self.scratch();
+        if self.world.is_upgrading {
+            // The release would refuse a newer option, and the transaction with it.
+            other = cmd!["PING"];
+        }
+        let commands = [cmd!["MULTI"], other, command, cmd!["EXEC"]];
         let replies = self.client.try_pipeline(self.tag(), commands)?;
         let refusal = replies.iter().find(|reply| reply.is_error());
         Ok(refusal.unwrap_or_else(|| &replies[3].array()[1]).clone())

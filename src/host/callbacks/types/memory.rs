@@ -71,10 +71,10 @@ pub unsafe extern "C" fn unlink<R: ModuleValue>(
                     .loads
                     .void(value.view(|entry, _| entry.newest_token()));
             }
-        } else if value.survives_eviction() {
+        } else if value.survives_eviction() || ctx.node.evictions.is_expected(db_key) {
             ctx.node.evictions.unlinked = Some((db_key(), None));
             TO_SET_ASIDE.set(raw);
-            keyspace::settle_soon(ctx.server);
+            keyspace::put_back_or_free_soon(ctx.server);
         }
     });
 }
