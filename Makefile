@@ -35,7 +35,7 @@ demo: module ## Show plain cache-aside beside cacheguard [KEYS=file]
 	cargo run --locked --release --package demo -- $${KEYS:+"$$KEYS"}
 
 test-tools:
-	@$(NEED) compiler libclang redis-server postgresql mariadb words openssl setsid script
+	@$(NEED) compiler libclang redis-server postgresql pgbouncer mariadb words openssl setsid script
 
 test: test-tools ## Run the tests on REDIS_SERVER (default: redis-server)
 	cargo test --locked --workspace --no-fail-fast

@@ -20,6 +20,7 @@ missing_packages() {
     redis-server) [[ -n ${REDIS_SERVER:-} ]] || have redis-server || echo redis-server ;;
     postgresql) have initdb || exists '/usr/lib/postgresql/*/bin/initdb' || echo postgresql ;;
     mariadb) have mariadb-install-db || echo mariadb-server ;;
+    pgbouncer) have pgbouncer || exists /usr/sbin/pgbouncer || echo pgbouncer ;;
     words) exists /usr/share/dict/american-english-huge || echo wamerican-huge ;;
     setsid) have setsid || echo util-linux ;;
     script) have script || echo bsdutils ;;

@@ -69,7 +69,8 @@ fn too_few_ids_are_refused() {
         running.finish()
     };
     pipe(&[], 0..0).assert(65, "no ids");
-    pipe(&[], 1000..1010).assert(65, "the pipe ended after 10 ids, but the guard holds 100");
+    pipe(&[], 1000..1010).assert(65, "read 10 ids, but the guard holds 100");
+    load(&server.url(), &[], lines(1000..1049)).assert(65, "read 49 ids");
     pipe(&["--min-items=500"], 1000..1200).assert(65, "read 200 ids");
     assert_old_guard_serves(&server);
     pipe(&["--min-items=1", "--json"], 1000..1010).assert(0, r#""ids":10"#);
@@ -82,7 +83,8 @@ fn a_file_sizes_the_guard_and_options_shape_it() {
     let mut redis = server.client();
     load(&server.url(), &[], lines(0..50_000)).assert(0, "armed");
     assert_eq!(redis.map("GUARD.INFO users")["layers"], 1);
-    load(&server.url(), &["--kind=cuckoo", "--keep"], "1").assert(0, "armed");
+    let options = ["--kind=cuckoo", "--keep", "--min-items=1"];
+    load(&server.url(), &options, "1").assert(0, "armed");
     let info = redis.map("GUARD.INFO users");
     assert_eq!(
         (info["kind"].text(), info["keep"].int()),

@@ -1,5 +1,6 @@
 //! The `cacheguard` command: parses the arguments and runs a subcommand.
 
+mod collation;
 mod exit;
 mod follow;
 mod guard_info;

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use mysql_async::{Conn, Error, Opts, OptsBuilder};
+use mysql_async::prelude::Queryable;
+use mysql_async::{Conn, Error, Opts, OptsBuilder, Row, SslOpts};
+use rustls::RootCertStore;
 
 use crate::exit::Exit;
 
@@ -20,7 +22,9 @@ pub fn parse_url(url: &str) -> anyhow::Result<Opts> {
     let opts = Opts::from_url(&url)
         .map_err(|why| Exit::Usage.because(format!("bad database URL: {why}")))?;
     let password = opts.pass().map(String::from);
+    let tls = opts.ssl_opts().cloned().map(trust_system_authorities);
     let opts = OptsBuilder::from_opts(opts)
+        .ssl_opts(tls)
         .pass(password.or_else(|| std::env::var("MYSQL_PWD").ok()))
         // Else the driver moves to whichever local server has the same socket path.
         .prefer_socket(false)
@@ -34,6 +38,14 @@ pub fn parse_url(url: &str) -> anyhow::Result<Opts> {
     Ok(opts.into())
 }
 
+/// Adds the system's authorities, or those in `SSL_CERT_FILE`, to the driver's public ones.
+fn trust_system_authorities(tls: SslOpts) -> SslOpts {
+    let certificates = rustls_native_certs::load_native_certs().certs.into_iter();
+    // The driver would fail on one that it can't parse.
+    let usable = certificates.filter(|der| RootCertStore::empty().add(der.clone()).is_ok());
+    tls.with_root_certs(usable.map(|der| der.to_vec().into()).collect())
+}
+
 pub async fn connect(opts: &Opts) -> anyhow::Result<Conn> {
     let attempt = tokio::time::timeout(CONNECT_TIMEOUT, Conn::new(opts.clone())).await;
     let outcome = match attempt {
@@ -42,6 +54,28 @@ pub async fn connect(opts: &Opts) -> anyhow::Result<Conn> {
     };
     let address = format!("{}:{}", opts.ip_or_hostname(), opts.tcp_port());
     outcome.map_err(|error| error.context(format!("cannot connect to the database at {address}")))
+}
+
+/// Whether the server is set up to replicate from another, whatever its `read_only` says. A user
+/// with only the `PROCESS` privilege sees that just while replication runs.
+pub async fn is_replicating(connection: &mut Conn) -> anyhow::Result<bool> {
+    const SYNTAX_ERROR: u16 = 1064;
+    const NO_PRIVILEGE: u16 = 1227;
+    const PROBES: [&str; 4] = [
+        // MariaDB, MySQL, and MySQL before 8.0.22.
+        "SHOW ALL SLAVES STATUS",
+        "SHOW REPLICA STATUS",
+        "SHOW SLAVE STATUS",
+        "SELECT 1 FROM information_schema.processlist WHERE user = 'system user' \
+         AND (command LIKE 'Slave%' OR state RLIKE 'source|master|relay log')",
+    ];
+    for probe in PROBES {
+        match connection.query_first::<Row, _>(probe).await {
+            Err(Error::Server(error)) if matches!(error.code, SYNTAX_ERROR | NO_PRIVILEGE) => {}
+            row => return Ok(row.map_err(classify_error)?.is_some()),
+        }
+    }
+    Ok(false)
 }
 
 /// Gives an error its exit status. Transient errors get `Unavailable`.

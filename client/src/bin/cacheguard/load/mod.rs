@@ -18,6 +18,7 @@ use anyhow::Context;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tokio::sync::mpsc;
 
+use crate::collation::Spelling;
 use crate::exit::Exit;
 use crate::options::{Options, duration};
 use chunk::Chunk;
@@ -55,10 +56,16 @@ pub struct Args {
     /// A query that returns one column of ids
     #[arg(long, value_name = "SQL", requires = "from", conflicts_with_all = ["column", "encoding"])]
     query: Option<String>,
+    /// How the application writes a text id, if the column ignores case, accents or spaces
+    #[arg(long, value_name = "HOW", requires = "query")]
+    spelling: Option<Spelling>,
+    /// The rows are written on this database, although it replicates from another
+    #[arg(long, requires = "query")]
+    is_primary: bool,
     /// Longest wait for the database's open transactions to end
     #[arg(long, value_name = "TIME", default_value = "5m", value_parser = duration)]
     wait: Duration,
-    /// Refuse fewer ids [default: 1, or from a pipe half of what the guard holds]
+    /// Refuse fewer ids [default: half of what the guard holds, and at least 1]
     #[arg(long, value_name = "N")]
     min_items: Option<u64>,
     #[command(flatten)]
@@ -112,10 +119,15 @@ pub async fn run(args: Args, options: &Options) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-async fn fill(rebuild: &mut Rebuild<'_>, source: Source, args: &Args) -> anyhow::Result<Counts> {
-    let (expected, piped) = match &source {
-        Source::File(file) => (file.line_count, file.line_count.is_none()),
-        Source::Query(_) => (None, false),
+async fn fill(
+    rebuild: &mut Rebuild<'_>,
+    mut source: Source,
+    args: &Args,
+) -> anyhow::Result<Counts> {
+    let expected = match &mut source {
+        Source::File(file) => file.line_count,
+        Source::Query(query) if rebuild.needs_count() => Some(query.count().await?),
+        Source::Query(_) => None,
     };
     rebuild.begin(expected).await?;
     let progress = progress_bar(expected);
@@ -126,22 +138,17 @@ async fn fill(rebuild: &mut Rebuild<'_>, source: Source, args: &Args) -> anyhow:
     // Ctrl-C also kills the pipe's producer. Give the signal time to arrive, or the end of input
     // would look like success.
     tokio::time::sleep(Duration::from_millis(1)).await;
-    require_enough(
-        counts.ids,
-        args.min_items,
-        piped.then(|| rebuild.old_items()),
-    )?;
+    require_enough(counts.ids, args.min_items, rebuild.old_items())?;
     Ok(counts)
 }
 
-/// Refuses too few ids. When a pipe's producer dies, its reader sees an ordinary end of input.
-fn require_enough(ids: u64, least: Option<u64>, before_pipe: Option<u64>) -> anyhow::Result<()> {
-    let fault = match (least, before_pipe) {
-        (Some(least), _) if ids < least => format!("read {ids} ids, but --min-items is {least}"),
-        (None, _) if ids == 0 => "there are no ids to load".into(),
-        (None, Some(before)) if ids < before / 2 => format!(
-            "the pipe ended after {ids} ids, but the guard holds {before}; \
-             if that is all of them, pass --min-items"
+/// Refuses too few ids: a wrong `WHERE`, a cut file and a pipe whose producer died all end normally.
+fn require_enough(ids: u64, least: Option<u64>, before: u64) -> anyhow::Result<()> {
+    let fault = match least {
+        Some(least) if ids < least => format!("read {ids} ids, but --min-items is {least}"),
+        None if ids == 0 => "there are no ids to load".into(),
+        None if ids < before.div_ceil(2) => format!(
+            "read {ids} ids, but the guard holds {before}; if that is all of them, pass --min-items"
         ),
         _ => return Ok(()),
     };
@@ -167,7 +174,11 @@ fn progress_bar(expected: Option<u64>) -> ProgressBar {
 impl Source {
     async fn open(args: &Args) -> anyhow::Result<Self> {
         if let (Some(url), Some(sql)) = (&args.from, &args.query) {
-            let query = Query::prepare(url, sql, args.wait, args.verbatim).await?;
+            let mut query = Query::prepare(url, sql, args.wait, args.verbatim).await?;
+            if !args.is_primary {
+                query.require_primary()?;
+            }
+            query.spell(args.spelling.or(args.verbatim.then_some(Spelling::Stored)))?;
             return Ok(Self::Query(Box::new(query)));
         }
         File::open(&args.file, args.format.clone(), args.verbatim).map(Self::File)

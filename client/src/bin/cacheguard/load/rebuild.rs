@@ -32,7 +32,7 @@ pub struct GuardOptions {
     /// [default: as it is, or bloom]
     #[arg(long, value_parser = ["bloom", "cuckoo"], ignore_case = true)]
     kind: Option<String>,
-    /// Room for this many ids before it grows [default: enough for the file]
+    /// Room for this many ids before it grows [default: enough for the ids]
     #[arg(long, value_name = "N")]
     capacity: Option<u64>,
     /// The share of unknown ids that may pass, such as 0.001 [default: as it is]
@@ -58,6 +58,7 @@ struct Shard {
     key: Vec<u8>,
     old_items: u64,
     old_capacity: u64,
+    was_armed: bool,
     token: Option<i64>,
 }
 
@@ -90,6 +91,11 @@ impl<'a> Rebuild<'a> {
 
     pub fn old_items(&self) -> u64 {
         self.shards.iter().map(|shard| shard.old_items).sum()
+    }
+
+    /// Whether only a count of the ids can size the guard: no earlier load or option does.
+    pub fn needs_count(&self) -> bool {
+        self.guard_options.capacity.is_none() && !self.shards.iter().all(|shard| shard.was_armed)
     }
 
     /// About what the new generation will have room for.
@@ -215,6 +221,8 @@ impl Shard {
         Self {
             key,
             old_items: info.as_ref().map_or(0, |info| info.items),
+            was_armed: (info.as_ref())
+                .is_some_and(|info| info.reason.as_deref() != Some("never armed")),
             old_capacity: info
                 .and_then(|info| info.capacity)
                 .unwrap_or(DEFAULT_CAPACITY),

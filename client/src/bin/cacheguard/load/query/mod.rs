@@ -1,20 +1,21 @@
 //! Reads ids from a database query.
 //!
 //! A transaction may add its row to the guard before the rebuild begins, and commit after the scan
-//! begins. Its row would be missing from the new generation, so the scan first waits for the open
-//! transactions to end.
+//! begins. Its row would be missing from the new generation, so the scan first waits for the
+//! transactions that have written something to end.
 
 mod mysql;
 mod postgres;
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use anyhow::anyhow;
+use anyhow::{anyhow, bail};
 use tokio::sync::mpsc::Sender;
 
 use super::Counts;
 use super::chunk::Chunk;
+use crate::collation::Spelling;
 use crate::exit::Exit;
 use mysql::Mysql;
 use postgres::Postgres;
@@ -27,6 +28,9 @@ pub struct Query {
     database: Database,
     sql: String,
     max_wait: Duration,
+    role: Role,
+    column: IdColumn,
+    spelling: Spelling,
 }
 
 enum Database {
@@ -34,29 +38,94 @@ enum Database {
     Postgres(Postgres),
 }
 
-/// An open transaction: its session id, and a value that differs for that session's next one.
-type Transaction = (String, String);
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Primary,
+    /// It replicates from another server, but may take the application's writes too.
+    WritableReplica,
+    ReadOnly,
+}
+
+struct IdColumn {
+    /// Its type, if drivers write that in different ways.
+    ambiguous_type: Option<String>,
+    /// What the database ignores when it compares two ids.
+    ignores: Option<&'static str>,
+}
+
+/// The session of each transaction that has written, by the transaction's id. Only the id lasts: a
+/// prepared transaction leaves its session.
+type OpenTransactions = HashMap<String, Option<String>>;
 
 impl Query {
-    /// Connects, and refuses a replica or a query that doesn't give one column of ids.
+    /// Connects, and refuses a read-only replica or a query that doesn't give one column of ids.
     pub async fn prepare(
         url: &str,
         sql: &str,
         max_wait: Duration,
         verbatim: bool,
     ) -> anyhow::Result<Self> {
-        let database = match url.split_once("://").unwrap_or_default().0 {
-            "mysql" | "mariadb" => Database::Mysql(Mysql::prepare(url, sql, verbatim).await?),
-            "postgres" | "postgresql" => {
-                Database::Postgres(Postgres::prepare(url, sql, verbatim).await?)
-            }
+        let mut database = match url.split_once("://").unwrap_or_default().0 {
+            "mysql" | "mariadb" => Database::Mysql(Mysql::connect(url).await?),
+            "postgres" | "postgresql" => Database::Postgres(Postgres::connect(url).await?),
             _ => return Err(Exit::Usage.because("--from takes a mysql:// or postgres:// URL")),
         };
+        let (role, column) = match &mut database {
+            Database::Mysql(db) => (db.role().await?, db.id_column(sql).await?),
+            Database::Postgres(db) => (db.role().await?, db.id_column(sql).await?),
+        };
+        if role == Role::ReadOnly {
+            return Err(Exit::Usage.because(
+                "the database is a read-only replica, which may lack new rows; use the primary",
+            ));
+        }
+        if let (Some(kind), false) = (&column.ambiguous_type, verbatim) {
+            return Err(Exit::Usage.because(format!(
+                "the query's column is {kind}, which applications write in different ways; \
+                 make it the text of your ids in SQL, or pass --verbatim"
+            )));
+        }
         Ok(Self {
             database,
             sql: sql.into(),
             max_wait,
+            role,
+            column,
+            spelling: Spelling::Stored,
         })
+    }
+
+    /// Refuses a database that replicates from another, even if it is writable.
+    pub fn require_primary(&self) -> anyhow::Result<()> {
+        match self.role {
+            Role::Primary => Ok(()),
+            _ => Err(Exit::Usage.because(
+                "the database is a replica, which may lack new rows; use the primary, \
+                 or pass --is-primary if these rows are written here",
+            )),
+        }
+    }
+
+    /// Sets how ids are written. Without a spelling, refuses a column that matches loosely.
+    pub fn spell(&mut self, spelling: Option<Spelling>) -> anyhow::Result<()> {
+        if let (None, Some(ignored)) = (spelling, self.column.ignores) {
+            return Err(Exit::Usage.because(format!(
+                "the query's column ignores {ignored}, but a guard compares bytes, and would block \
+                 other spellings of a real id; pass `--spelling stored` if the application looks \
+                 ids up exactly as they are stored, or `--spelling lower` if it lowercases them"
+            )));
+        }
+        self.spelling = spelling.unwrap_or(Spelling::Stored);
+        Ok(())
+    }
+
+    /// Runs the query just to count its rows, for sizing a new guard.
+    pub async fn count(&mut self) -> anyhow::Result<u64> {
+        let count = format!("SELECT count(*) FROM {}", subquery(&self.sql));
+        match &mut self.database {
+            Database::Mysql(database) => database.row(&count).await,
+            Database::Postgres(database) => database.count(&count).await,
+        }
     }
 
     pub async fn read(mut self, first: Chunk, chunks: &Sender<Chunk>) -> anyhow::Result<Counts> {
@@ -65,6 +134,7 @@ impl Query {
             chunks,
             chunk: first,
             counts: Counts::default(),
+            spelling: self.spelling,
         };
         match &mut self.database {
             Database::Mysql(database) => database.scan(&self.sql, &mut rows).await?,
@@ -77,23 +147,36 @@ impl Query {
     async fn wait_for_transactions(&mut self) -> anyhow::Result<()> {
         let started = Instant::now();
         let mut open = self.database.open_transactions().await?;
-        while let Some((session, _)) = open.iter().next() {
+        while let Some((id, session)) = open.iter().next() {
             if started.elapsed() > self.max_wait {
-                return Err(Exit::Unavailable.because(format!(
-                    "a transaction of database session {session} is still open after {:?}; \
-                     end it, or raise --wait",
-                    self.max_wait
-                )));
+                let which = match session {
+                    Some(session) => format!("a transaction of database session {session}"),
+                    None => format!("the prepared transaction {id}"),
+                };
+                let limit = humantime::format_duration(self.max_wait);
+                bail!("{which} is still open after {limit}; end it, or raise --wait");
             }
             tokio::time::sleep(POLL).await;
-            open = &open & &self.database.open_transactions().await?;
+            let mut still_open = self.database.open_transactions().await?;
+            still_open.retain(|id, _| open.contains_key(id));
+            open = still_open;
         }
         Ok(())
     }
 }
 
+impl Role {
+    fn new(is_read_only: bool, is_replicating: bool) -> Self {
+        match (is_read_only, is_replicating) {
+            (true, _) => Self::ReadOnly,
+            (false, true) => Self::WritableReplica,
+            (false, false) => Self::Primary,
+        }
+    }
+}
+
 impl Database {
-    async fn open_transactions(&mut self) -> anyhow::Result<HashSet<Transaction>> {
+    async fn open_transactions(&mut self) -> anyhow::Result<OpenTransactions> {
         match self {
             Self::Mysql(database) => database.open_transactions().await,
             Self::Postgres(database) => database.open_transactions().await,
@@ -106,6 +189,7 @@ struct RowSink<'a> {
     chunks: &'a Sender<Chunk>,
     chunk: Chunk,
     counts: Counts,
+    spelling: Spelling,
 }
 
 impl RowSink<'_> {
@@ -115,7 +199,7 @@ impl RowSink<'_> {
             return Ok(());
         };
         self.counts.ids += 1;
-        self.chunk.push(id);
+        self.chunk.push(&self.spelling.apply(id));
         match self.chunk.take_if_full() {
             Some(chunk) => send(self.chunks, chunk).await,
             None => Ok(()),
@@ -127,23 +211,15 @@ async fn send(chunks: &Sender<Chunk>, chunk: Chunk) -> anyhow::Result<()> {
     chunks.send(chunk).await.map_err(|_| anyhow!("stopped"))
 }
 
-/// Requires one column. `ambiguous` names each column's type if drivers format it differently.
-fn require_id_column(ambiguous: &[Option<String>], verbatim: bool) -> anyhow::Result<()> {
-    let fault = match ambiguous {
-        [Some(kind)] if !verbatim => format!(
-            "the query's column is {kind}, which applications write in different ways; \
-             make it the text of your ids in SQL, or pass --verbatim"
-        ),
-        [_] => return Ok(()),
-        _ => format!("the query must return one column, not {}", ambiguous.len()),
-    };
-    Err(Exit::Usage.because(fault))
+/// The user's query as a table named `q`. The line break ends a trailing comment.
+fn subquery(sql: &str) -> String {
+    let sql = sql.trim_end_matches(|c: char| c == ';' || c.is_whitespace());
+    format!("({sql}\n) q")
 }
 
-fn refuse_replica(is_replica: bool) -> anyhow::Result<()> {
-    let fault = "the database is a read-only replica, which may lack new rows; use the primary";
-    match is_replica {
-        true => Err(Exit::Usage.because(fault)),
-        false => Ok(()),
+fn require_one_column(count: usize) -> anyhow::Result<()> {
+    match count {
+        1 => Ok(()),
+        _ => Err(Exit::Usage.because(format!("the query must return one column, not {count}"))),
     }
 }
