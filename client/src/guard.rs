@@ -24,7 +24,8 @@ impl Guard {
         Ok(Self(Layout::Sharded(Shards::new(filter)?)))
     }
 
-    /// Records a new row, before its transaction commits. `key` is the row's cache key.
+    /// Records a new row, before its transaction commits and again after. `key` is the row's
+    /// cache key. [`Cache::insert`](crate::Cache::insert) does both.
     pub async fn add(
         &self,
         connection: &Connection,

@@ -43,6 +43,7 @@ fn check(app: &App) {
     a_stale_row_is_served_while_one_reader_reloads_it(app);
     an_error_from_the_server_is_not_taken_for_an_answer(app);
     an_armed_guard_blocks_unknown_ids_and_passes_new_rows(app);
+    a_row_is_added_to_the_guard_again_after_its_commit(app);
     app.assert_no_command_was_redirected();
 }
 
@@ -108,4 +109,13 @@ fn an_armed_guard_blocks_unknown_ids_and_passes_new_rows(app: &App) {
     assert_eq!(app.redis("EXISTS app:user:8"), 0);
     app.put(8, "Dee");
     app.get(8).assert_loads("Dee");
+}
+
+/// A cuckoo filter counts the adds.
+fn a_row_is_added_to_the_guard_again_after_its_commit(app: &App) {
+    app.redis("DEL app:users");
+    app.redis("GUARD.CREATE app:users CUCKOO");
+    app.put(9, "Eve");
+    let deleted = [(); 3].map(|()| app.redis("GUARD.DEL app:users 9").int());
+    assert_eq!(deleted, [1, 1, 0]);
 }

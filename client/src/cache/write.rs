@@ -7,16 +7,17 @@ use tokio::time::timeout;
 
 use super::Cache;
 use crate::time::millis;
-use crate::{Error, Request, Result};
+use crate::{Error, Guard, Request, Result};
 
-/// Why [`Cache::write`] failed. `T` is the transaction's output.
+/// Why [`Cache::write`] or [`Cache::insert`] failed. `T` is the transaction's output.
 #[derive(Debug, thiserror::Error)]
 pub enum WriteError<T> {
     /// The transaction was not run.
     #[error("the write was not started: {0}")]
     NotStarted(Error),
     /// The transaction ran. Readers wait until its marks run out; if the server has lost them,
-    /// it may serve the old rows, so invalidate the keys once it is back.
+    /// it may serve the old rows, so invalidate the keys once it is back, and add a new row to its
+    /// guard again.
     #[error("the write ran, but the cache was not told: {cause}")]
     NotInvalidated { output: T, cause: Error },
 }
@@ -31,6 +32,27 @@ impl Cache {
         let outcome = self.connection().query(&request).await;
         self.forget(key.as_ref());
         outcome
+    }
+
+    /// Runs a transaction that inserts a row, up to and including its commit.
+    ///
+    /// The item is added to the guard before, so that the row passes as soon as it exists, and
+    /// again after, because a rebuild in between has neither the first add nor the row.
+    pub async fn insert<T>(
+        &self,
+        key: impl AsRef<[u8]>,
+        guard: &Guard,
+        item: impl AsRef<[u8]>,
+        transaction: impl Future<Output = T>,
+    ) -> Result<T, WriteError<T>> {
+        let add = || guard.add(self.connection(), key.as_ref(), item.as_ref());
+        add().await.map_err(WriteError::NotStarted)?;
+        let output = transaction.await;
+        let added = add().await;
+        match self.invalidate(key.as_ref()).await.and(added) {
+            Ok(()) => Ok(output),
+            Err(cause) => Err(WriteError::NotInvalidated { output, cause }),
+        }
     }
 
     /// Runs a transaction, up to and including its commit, while readers of `keys` wait.

@@ -1,6 +1,6 @@
 //! Write marks around a transaction.
 
-use cacheguard_client::{Cache, CacheOptions, Connection, WriteError};
+use cacheguard_client::{Cache, CacheOptions, Connection, Guard, WriteError};
 use testkit::{Relay, Server, eventually};
 
 use crate::support::*;
@@ -144,4 +144,30 @@ fn writes_and_invalidations_open_the_settle_window() {
     for key in ["written", "invalidated"] {
         assert!(server.client().map(["CACHE.INFO", key])["settle-ms"].int() > 500_000);
     }
+}
+
+#[test]
+fn an_inserted_row_passes_a_guard_that_was_rebuilt_before_its_commit() {
+    let server = Server::start();
+    let mut redis = server.client();
+    run(async {
+        let cache = cache(&server.url(), unhurried()).await;
+        let transaction = async {
+            assert_eq!(redis.int("GUARD.EXISTS users 7"), 1);
+            let token = redis.int("GUARD.REBUILD users");
+            redis.ok(format!("GUARD.ARM users TOKEN {token} MINITEMS 0"));
+            assert_eq!(redis.text("GUARD.CHECK users 7"), "blocked");
+            redis.ok("CACHE.SET user:7 old");
+        };
+        let users = Guard::new("users");
+        cache
+            .insert("user:7", &users, "7", transaction)
+            .await
+            .unwrap();
+    });
+    assert_eq!(
+        redis.read("CACHE.LOCKGET user:7 GUARD users 7").status,
+        "load"
+    );
+    assert_eq!(redis.text("GUARD.CHECK users 7"), "pass");
 }

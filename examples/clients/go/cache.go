@@ -63,10 +63,15 @@ func (c Cache) Write(id string, commit func() error) error {
 	}
 	commitErr := commit()
 	// A commit that reports an error may still have happened.
-	if _, err := c.call("CACHE.INVALIDATE", c.Prefix+id); commitErr == nil {
-		return err
+	_, err := c.call("CACHE.INVALIDATE", c.Prefix+id)
+	if err == nil {
+		// A rebuild since the first add may have missed the row.
+		_, err = c.call("GUARD.ADD", c.Guard, id)
 	}
-	return commitErr
+	if commitErr != nil {
+		return commitErr
+	}
+	return err
 }
 
 func (c Cache) lockGet(args redis.Args) (status string, value []byte, number int64, err error) {

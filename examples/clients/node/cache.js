@@ -71,6 +71,8 @@ export class Cache {
     } finally {
       // A commit that reports an error may still have happened.
       await this.#call("CACHE.INVALIDATE", this.prefix + id);
+      // A rebuild since the first add may have missed the row.
+      await this.#call("GUARD.ADD", this.guard, id);
     }
   }
 

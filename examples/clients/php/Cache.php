@@ -67,6 +67,8 @@ final class Cache
         } finally {
             // A commit that reports an error may still have happened.
             $this->call('CACHE.INVALIDATE', $this->prefix . $id);
+            // A rebuild since the first add may have missed the row.
+            $this->call('GUARD.ADD', $this->guard, $id);
         }
     }
 

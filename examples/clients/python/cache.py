@@ -50,6 +50,8 @@ class Cache:
             commit()
         finally:  # a commit that reports an error may still have happened
             self._call("CACHE.INVALIDATE", self.prefix + row_id)
+            # A rebuild since the first add may have missed the row.
+            self._call("GUARD.ADD", self.guard, row_id)
 
     def _is_blocked(self, row_id: str) -> bool:
         verdict: bytes = self._call("GUARD.CHECK", self.guard, row_id)
