@@ -1,5 +1,7 @@
 //! The client's error type. No message contains a password.
 
+use std::time::Duration;
+
 use redis::RedisError;
 
 /// A result whose error is [`Error`] by default.
@@ -27,6 +29,9 @@ pub enum Error {
     /// The server's error reply, such as `NOSEQ` or `OOM`.
     #[error("{code} {message}")]
     Server { code: String, message: String },
+    /// The lock is free, but the server may have lost a holder that is still at work.
+    #[error("the lock is in quarantine: a restart or a failover may have lost its holder")]
+    Quarantined,
     /// Too few of a Redlock's servers answered. `cause` is the error from one of the others.
     #[error("no majority, with {agreed} of {servers} servers: {cause}")]
     NoMajority {
@@ -48,12 +53,23 @@ impl Error {
         }
     }
 
-    /// Whether a retry may succeed: an outage, a failover or a slot migration.
+    /// Whether a retry may succeed: an outage, a failover, a quarantine or a slot migration.
     pub fn is_transient(&self) -> bool {
         match self {
             Self::NoMajority { cause, .. } => cause.is_transient(),
-            _ => matches!(self, Self::NoReply { .. }) || self.is_safe_to_retry(),
+            Self::NoReply { .. } | Self::Quarantined => true,
+            _ => self.is_safe_to_retry(),
         }
+    }
+
+    /// How long the server asks to wait, when it refuses a command because of a recent recovery.
+    pub fn retry_after(&self) -> Option<Duration> {
+        let Self::Server { code, message } = self else {
+            return None;
+        };
+        let (millis, _) = message.split_once("try again in ")?.1.split_once(" ms")?;
+        let millis = millis.parse().ok().filter(|_| code == "TRYAGAIN");
+        millis.map(Duration::from_millis)
     }
 
     /// Whether the command surely did not run, and may succeed later or elsewhere.

@@ -48,7 +48,7 @@ impl Connection {
     /// answers.
     pub async fn with_config(config: &Config) -> Result<Self> {
         let topology = Arc::new(Topology::discover(config).await?);
-        if topology.has_sentinels() {
+        if topology.sentinels().is_some() {
             tokio::spawn(follow_sentinels(Arc::downgrade(&topology)));
         }
         Ok(Self {
@@ -60,6 +60,11 @@ impl Connection {
     /// Whether the deployment is a cluster.
     pub fn is_cluster(&self) -> bool {
         self.topology.is_cluster()
+    }
+
+    /// The Sentinels of the URL, and their name for the primary.
+    pub fn sentinels(&self) -> Option<(&[Node], &str)> {
+        self.topology.sentinels()
     }
 
     /// The primaries as they are now, in order of address.

@@ -36,7 +36,7 @@ impl Node {
     }
 
     /// Exactly the server that `config` names. It need not be up yet.
-    pub(crate) fn standalone(config: &Config) -> Result<Self> {
+    pub fn standalone(config: &Config) -> Result<Self> {
         match (&config.seeds[..], &config.service) {
             ([only], None) => Ok(Self::new(
                 only.clone(),
@@ -44,6 +44,11 @@ impl Node {
             )),
             _ => Err(Error::Config(format!("{config} is not a single server"))),
         }
+    }
+
+    /// Another server of the same deployment, such as a replica, with the same login and TLS.
+    pub fn peer(&self, host: &str, port: u16) -> Self {
+        Self::new(self.address().peer(host, port), self.0.connector.clone())
     }
 
     pub(crate) fn address(&self) -> &Address {
@@ -57,7 +62,7 @@ impl Node {
         Ok(T::from_redis_value(reply)?)
     }
 
-    pub(super) async fn send_all(&self, commands: &Pipeline) -> Result<Vec<Result<Value>>> {
+    pub(crate) async fn send_all(&self, commands: &Pipeline) -> Result<Vec<Result<Value>>> {
         let socket = self.shared_socket().await?;
         socket.send_all(commands, self.0.connector.timeout).await
     }

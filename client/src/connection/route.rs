@@ -89,7 +89,10 @@ impl<'a> Route<'a> {
     }
 
     pub fn may_retry(&self, error: &Error) -> bool {
-        error.is_safe_to_retry() || (self.request.repeatable && error.is_transient())
+        let may_succeed =
+            error.is_safe_to_retry() || (self.request.repeatable && error.is_transient());
+        // A recovery's margin can last a minute, and only the caller knows how long it may wait.
+        may_succeed && error.retry_after().is_none()
     }
 
     /// Follows `MOVED` or `ASK`. After any other error, uses the refreshed slot map.

@@ -95,6 +95,10 @@ impl Socket {
         let Value::ServerError(error) = reply else {
             return Ok(reply);
         };
+        // The address may lead to a new primary by now, while this socket stays with the old one.
+        if matches!(error.code(), "READONLY" | "MASTERDOWN") {
+            self.mark_broken();
+        }
         let message = error.details().unwrap_or_default();
         let unknown = message.strip_prefix("unknown command '");
         let families = ["CACHE.", "GUARD.", "LOCK.", "SEQ."];

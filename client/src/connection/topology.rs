@@ -94,8 +94,11 @@ impl Topology {
         matches!(self.source, Source::Cluster { .. })
     }
 
-    pub fn has_sentinels(&self) -> bool {
-        matches!(self.source, Source::Sentinels { .. })
+    pub fn sentinels(&self) -> Option<(&[Node], &str)> {
+        match &self.source {
+            Source::Sentinels { sentinels, service } => Some((sentinels, service)),
+            _ => None,
+        }
     }
 
     pub fn node(&self, address: &Address) -> Node {
@@ -152,7 +155,14 @@ impl Topology {
         let primary = match &self.source {
             Source::Single(address) => address.clone(),
             Source::Sentinels { sentinels, service } => {
-                first_answer(sentinels.iter().map(|s| self.ask_sentinel(s, service))).await?
+                let asked = first_answer(sentinels.iter().map(|s| self.ask_sentinel(s, service)));
+                match (asked.await, self.addresses().pop()) {
+                    // An outage of the Sentinels is none of the primary.
+                    (Err(error), Some(known)) if error.is_transient() => {
+                        self.confirm_primary(known).await.map_err(|_| error)?
+                    }
+                    (named, _) => named?,
+                }
             }
             Source::Cluster { seeds } => {
                 let mut sources = self.addresses();
@@ -172,7 +182,10 @@ impl Topology {
             let fault = format!("the Sentinel {sentinel} knows no primary named {service:?}");
             return Err(Error::Config(fault));
         };
-        let primary = Address::Tcp(host, port);
+        self.confirm_primary(Address::Tcp(host, port)).await
+    }
+
+    async fn confirm_primary(&self, primary: Address) -> Result<Address> {
         match self.hello_field(&primary, "role").await?.as_str() {
             "master" | "primary" => Ok(primary),
             _ => Err(Error::unreachable(primary, "it is no longer the primary")),

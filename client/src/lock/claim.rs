@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use redis::{Value, from_redis_value_ref};
 use tokio::time::{Duration, Instant};
 
 use super::{LockMode, LockOptions, Redlock};
@@ -45,10 +46,20 @@ impl Claim {
             LockMode::Shared => acquire.arg("SHARED"),
             LockMode::Permits(permits) => acquire.arg("PERMITS").arg(permits),
         };
-        let quarantine = options.quarantine.filter(|time| !time.is_zero());
         acquire
-            .option("QUARANTINE", quarantine.map(millis))
+            .option("QUARANTINE", options.quarantine.map(millis))
             .repeatable()
+    }
+
+    /// One try without waiting, as a pipeline for [`read_attempt`]. An explicit quarantine answers
+    /// nil, as a held lock does, so `LOCK.INFO` follows to tell them apart.
+    pub fn attempt(&self, options: &LockOptions) -> Vec<Request> {
+        let info = options.quarantine.filter(|time| !time.is_zero());
+        let info = info.map(|_| Request::keyed("LOCK.INFO", &self.key).repeatable());
+        [self.acquisition(options)]
+            .into_iter()
+            .chain(info)
+            .collect()
     }
 
     /// How long a grant or a renewal can be relied on: from when it was asked for, less an
@@ -100,6 +111,21 @@ impl Drop for Claim {
             }
         });
     }
+}
+
+/// The token, or `None` if the lock is held.
+pub fn read_attempt(replies: &[Result<Value>]) -> Result<Option<u64>> {
+    match replies {
+        [Ok(Value::Nil), Ok(Value::Nil)] => Err(Error::Quarantined),
+        [Ok(token), ..] => Ok(from_redis_value_ref(token)?),
+        [Err(error), ..] => Err(name_quarantine(error.clone())),
+        [] => Err(Error::Reply("too few replies".into())),
+    }
+}
+
+/// Recognises the server's own quarantine in an error from `LOCK.ACQUIRE`.
+pub fn name_quarantine(error: Error) -> Error {
+    error.retry_after().map_or(error, |_| Error::Quarantined)
 }
 
 async fn release(servers: Servers, request: Request) -> Result<bool> {

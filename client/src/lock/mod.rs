@@ -27,7 +27,8 @@ pub struct LockOptions {
     /// Exclusive by default.
     pub mode: LockMode,
     /// No grant from a server that has been a primary for less than this, since it may have lost a
-    /// lock that is still held. By default none, and for a [`Redlock`] the `ttl`.
+    /// lock that is still held. Zero turns it off. By default the server waits, after a recovery
+    /// only, for the `ttl` or its recovery margin; a [`Redlock`] uses the `ttl`.
     pub quarantine: Option<Duration>,
 }
 

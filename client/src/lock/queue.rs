@@ -6,20 +6,22 @@ use std::sync::Arc;
 use tokio::sync::oneshot;
 use tokio::time::{Duration, Instant, sleep, timeout};
 
-use super::claim::{Claim, Servers};
+use super::claim::{Claim, Servers, name_quarantine, read_attempt};
 use super::{LockGuard, LockOptions};
 use crate::task::detached;
 use crate::time::{deadline, left_until, millis};
-use crate::{Connection, Request, Result};
+use crate::{Connection, Error, Request, Result};
 
 /// A long wait is sent again this often, in case its connection has died silently. The new call is
 /// made while the old one is still blocked, and so inherits its place in the queue.
 const REPEAT: Duration = Duration::from_secs(5);
-/// The pause between attempts that the server didn't block: in an outage, or in quarantine.
+/// The pause between attempts that the server didn't block: in an outage, or in an explicit
+/// quarantine.
 const PAUSE: Duration = Duration::from_millis(100);
 
 impl Connection {
     /// Takes a lock, or gives `None` if [`LockOptions::wait`] runs out. Waiters are served in order.
+    /// If it runs out in a quarantine, the error is [`Error::Quarantined`].
     pub async fn lock(
         &self,
         key: impl AsRef<[u8]>,
@@ -52,18 +54,24 @@ impl Connection {
     ) -> Result<Option<(u64, Instant)>> {
         let acquire = claim.acquisition(options);
         let asked = Instant::now();
-        let mut token: Option<u64> = self.query(&acquire).await?;
-        if token.is_none() && Instant::now() < deadline {
+        let mut outcome = read_attempt(&self.pipeline(&claim.attempt(options)).await);
+        let can_queue = match outcome {
+            // `WAIT` waits out the server's own quarantine, but not an explicit one.
+            Err(Error::Quarantined) => options.quarantine.is_none(),
+            _ => matches!(outcome, Ok(None)),
+        };
+        if can_queue && Instant::now() < deadline {
             let (_caller, caller_gone) = oneshot::channel();
-            token = detached(self.clone().wait_or_withdraw(
+            outcome = detached(self.clone().wait_or_withdraw(
                 claim.clone(),
                 acquire,
                 deadline,
                 caller_gone,
             ))
-            .await?;
+            .await
+            .map_err(name_quarantine);
         }
-        let Some(token) = token else {
+        let Some(token) = outcome? else {
             return Ok(None);
         };
         if asked.elapsed() < claim.ttl / 3 {
@@ -72,7 +80,7 @@ impl Connection {
         // The grant came at some unknown point of a long wait.
         let renewed = claim.renew().await?;
         if renewed.is_none_or(|until| until <= Instant::now()) {
-            return Err(crate::Error::no_reply(
+            return Err(Error::no_reply(
                 "the server",
                 "the grant came after the lock's ttl",
             ));

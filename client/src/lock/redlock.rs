@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream::FuturesUnordered};
-use redis::FromRedisValue;
+use redis::Pipeline;
 use tokio::time::{Duration, Instant, sleep, timeout};
 
-use super::claim::{Claim, Servers};
+use super::claim::{Claim, Servers, read_attempt};
 use super::{LockGuard, LockMode, LockOptions};
 use crate::time::{deadline, left_until};
 use crate::{Config, Error, Node, Request, Result};
@@ -53,6 +53,7 @@ impl Redlock {
     }
 
     /// Takes a lock, or gives `None` if [`LockOptions::wait`] runs out. Waiters poll, in no order.
+    /// A server in quarantine counts as one that did not answer.
     pub async fn lock(
         &self,
         key: impl AsRef<[u8]>,
@@ -85,9 +86,13 @@ impl Redlock {
     async fn try_lock(&self, key: &[u8], options: &LockOptions) -> Result<Option<LockGuard>> {
         let claim = Claim::new(Servers::Majority(self.clone()), key, options.ttl);
         let valid_until = claim.valid_until(Instant::now());
-        let votes = self
-            .ask_all::<Option<u64>>(&claim.acquisition(options))
-            .await;
+        let mut attempt = Pipeline::new();
+        for request in claim.attempt(options) {
+            attempt.add_command(request.command().clone());
+        }
+        let attempt = &attempt;
+        let vote = |node: Node| async move { read_attempt(&node.send_all(attempt).await?) };
+        let votes = self.ask_all(vote).await;
         let tokens: Vec<u64> = votes.iter().flatten().flatten().copied().collect();
         if let Some(&token) = tokens.iter().max()
             && tokens.len() >= self.majority()
@@ -103,7 +108,8 @@ impl Redlock {
 
     /// True if a majority says yes, false if a majority can no longer say yes, else an error.
     pub(super) async fn confirm(&self, request: &Request) -> Result<bool> {
-        let votes = self.ask_all::<bool>(request).await;
+        let vote = |node: Node| async move { node.query::<bool>(request.command()).await };
+        let votes = self.ask_all(vote).await;
         let count = |answer| {
             votes
                 .iter()
@@ -125,12 +131,16 @@ impl Redlock {
 
     /// Sends to every server. A timeout leaves the connection open, so that a later release is
     /// ordered after a slow grant.
-    async fn ask_all<T: FromRedisValue>(&self, request: &Request) -> Vec<Result<T>> {
+    async fn ask_all<T, F>(&self, ask: impl Fn(Node) -> F) -> Vec<Result<T>>
+    where
+        F: Future<Output = Result<T>>,
+    {
         let mut votes = Vec::new();
         for node in self.nodes.iter() {
+            let vote = timeout(self.node_timeout, ask(node.clone()));
             votes.push(async move {
-                let vote = timeout(self.node_timeout, node.query(request.command())).await;
-                vote.unwrap_or_else(|_| Err(Error::no_reply(node, "timed out")))
+                let timed_out = |_| Err(Error::no_reply(node, "timed out"));
+                vote.await.unwrap_or_else(timed_out)
             });
         }
         join_all(votes).await

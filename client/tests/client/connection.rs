@@ -145,3 +145,20 @@ fn a_silent_server_times_out() {
     server.pause();
     assert!(matches!(run(refusal(&config)), Error::Unreachable { .. }));
 }
+
+#[test]
+fn an_address_that_has_moved_to_a_new_primary_is_dialled_again() {
+    let dir = tempdir().unwrap();
+    let path = |name| dir.path().join(name);
+    let [old, new] = ["address", "new"].map(|name| {
+        let server = Server::builder().without_module();
+        server.arg("--unixsocket").arg(path(name)).start()
+    });
+    run(async {
+        let connection = connect(&format!("unix://{}", path("address").display())).await;
+        std::fs::rename(path("new"), path("address")).unwrap();
+        old.replica_of(&new);
+        assert_eq!(connection.query::<u64>(&incr("n")).await.unwrap(), 1);
+    });
+    assert_eq!(new.client().text("GET n"), "1");
+}

@@ -1,6 +1,6 @@
 //! The lock guard, its watchdog and its place in the queue.
 
-use cacheguard_client::{Connection, LockGuard, LockMode, LockOptions};
+use cacheguard_client::{Connection, Error, LockGuard, LockMode, LockOptions};
 use testkit::{PATIENCE, Relay, Server, eventually};
 use tokio::task::JoinHandle;
 
@@ -206,17 +206,11 @@ fn quarantine_is_waited_out_and_a_useless_ttl_is_refused() {
             quarantine: Some(time),
             ..lasting_lock()
         };
-        assert!(
-            take(&connection, &quarantined(100 * PATIENCE))
-                .await
-                .is_none()
-        );
-        assert!(
-            queue_up(&connection, quarantined(ms(500)))
-                .await
-                .unwrap()
-                .is_held()
-        );
+        let refused = connection.lock("job", &quarantined(100 * PATIENCE)).await;
+        assert!(matches!(refused, Err(Error::Quarantined)));
+        let holder = queue_up(&connection, quarantined(ms(500))).await.unwrap();
+        assert!(holder.is_held());
+        assert!(take(&connection, &quarantined(ms(500))).await.is_none());
         for ttl in [ms(0), std::time::Duration::MAX] {
             assert!(
                 connection
@@ -225,5 +219,32 @@ fn quarantine_is_waited_out_and_a_useless_ttl_is_refused() {
                     .is_err()
             );
         }
+    });
+}
+
+#[test]
+fn the_quarantine_after_a_recovery_is_an_error_until_it_is_waited_out_or_waived() {
+    let server = just_promoted();
+    run(async {
+        let connection = connect(&server.url()).await;
+        for wait in [ms(0), ms(50)] {
+            let options = LockOptions {
+                wait,
+                ..lasting_lock()
+            };
+            let refused = connection.lock("job", &options).await;
+            assert!(matches!(refused, Err(Error::Quarantined)));
+        }
+        let acquires = calls(&server, "lock.acquire");
+        assert!(acquires <= 4, "{acquires} tries");
+
+        let waived = LockOptions {
+            quarantine: Some(ms(0)),
+            ..lasting_lock()
+        };
+        let lock = take(&connection, &waived).await.unwrap();
+        assert!(take(&connection, &lasting_lock()).await.is_none());
+        assert!(lock.release().await.unwrap());
+        assert!(queue_up(&connection, brief()).await.unwrap().is_held());
     });
 }

@@ -188,6 +188,17 @@ fn a_server_that_restarts_empty_gives_no_second_holder() {
 }
 
 #[test]
+fn a_majority_in_quarantine_is_an_error_and_can_be_waived() {
+    let servers = [just_promoted(), just_promoted(), Server::start()];
+    run(async {
+        let redlock = over(servers.iter().map(Server::url)).await;
+        let refused = redlock.lock("job", &lasting_lock()).await.err().unwrap();
+        assert!(refused.to_string().contains("quarantine"), "{refused}");
+        assert!(take(&redlock, &unquarantined()).await.is_some());
+    });
+}
+
+#[test]
 fn unsafe_set_ups_are_refused() {
     let server = Server::start();
     run(async {

@@ -92,3 +92,17 @@ fn sentinels_have_their_own_login_and_mistakes_are_explained() {
     let plain = run(Connection::open(&plain)).err().unwrap();
     assert!(plain.to_string().contains("is a Sentinel"), "{plain}");
 }
+
+#[test]
+fn the_primary_stays_in_use_while_no_sentinel_answers() {
+    let mut sentinels = Sentinels::with(Server::builder().without_module(), "");
+    let only_the_first = format!("{}/main", sentinels.url().split(',').next().unwrap());
+    run(async {
+        let connection = connect(&only_the_first).await;
+        sentinels.kill_first_sentinel();
+        let primaries = connection.primaries().await.unwrap();
+        assert!(sentinels.primary.url().ends_with(&primaries[0].to_string()));
+        sentinels.primary.kill();
+        assert!(connection.primaries().await.is_err());
+    });
+}

@@ -56,6 +56,18 @@ pub async fn cache(url: &str, options: CacheOptions) -> Cache {
     Cache::new(&connect(url).await, options)
 }
 
+/// A server that has been through a recovery, with a margin that outlasts the test.
+pub fn just_promoted() -> Server {
+    let (primary, replica) = (
+        Server::start(),
+        Server::with("--cacheguard.recovery-margin-ms 3600000"),
+    );
+    primary.client().ok("LOCK.ACQUIRE other owner 600000");
+    replica.replica_of(&primary);
+    replica.client().ok("REPLICAOF NO ONE");
+    replica
+}
+
 /// How often the server has run a command.
 pub fn calls(server: &Server, command: &str) -> u64 {
     let stats = server.client().info("commandstats");

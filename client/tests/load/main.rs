@@ -53,11 +53,15 @@ impl Load {
         std::io::Write::write_all(self.input.as_mut().unwrap(), text).unwrap();
     }
 
+    fn output(&self) -> String {
+        fs::read_to_string(self.dir.path().join("output")).unwrap()
+    }
+
     fn finish(mut self) -> Outcome {
         self.input = None;
         Outcome {
             status: self.process.wait().code().unwrap_or(-1),
-            output: fs::read_to_string(self.dir.path().join("output")).unwrap(),
+            output: self.output(),
         }
     }
 }

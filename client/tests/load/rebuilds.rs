@@ -78,6 +78,30 @@ fn too_few_ids_are_refused() {
 }
 
 #[test]
+fn the_margin_after_a_promotion_is_waited_out_unless_the_set_never_changes() {
+    let promoted = |margin_ms: u32| {
+        let primary = Server::start();
+        load(&primary.url(), &[], "1").assert(0, "armed");
+        let replica = Server::with(&format!("--cacheguard.recovery-margin-ms {margin_ms}"));
+        replica.replica_of(&primary);
+        replica.client().ok("REPLICAOF NO ONE");
+        replica
+    };
+    let server = promoted(3_600_000);
+    load(&server.url(), &[], "2").assert(69, "margin outlasts --wait");
+    let waiting = Load::start(&server.url(), &["--wait=2h"], Some(b"2"));
+    eventually("the load says why it waits", || {
+        waiting.output().contains("after a failover")
+    });
+    drop(waiting);
+    load(&server.url(), &[EXACT, "--keep"], "2").assert(0, "armed");
+
+    let server = promoted(1000);
+    load(&server.url(), &[EXACT], "2").assert(0, "armed");
+    assert_guard(&mut server.client(), "blocked", [1]);
+}
+
+#[test]
 fn a_file_sizes_the_guard_and_options_shape_it() {
     let server = Server::start();
     let mut redis = server.client();

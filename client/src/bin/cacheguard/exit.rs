@@ -12,7 +12,7 @@ Exit status:
   1   failed, or a guard is not blocking
   2   bad options, URL or configuration
   65  bad input data
-  69  a server cannot be reached; try again later
+  69  a server cannot be reached, or has just recovered; try again later
   75  the lock is held by someone else
   76  the lock was lost
   77  a login or a permission was refused";

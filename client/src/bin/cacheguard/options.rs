@@ -139,6 +139,14 @@ impl Options {
         })
     }
 
+    /// Says on standard error why the command is taking time.
+    pub fn notice(&self, message: impl Display) {
+        match self.json {
+            true => eprintln!("{}", serde_json::json!({ "notice": message.to_string() })),
+            false => eprintln!("cacheguard: {message}"),
+        }
+    }
+
     /// Prints a report to standard output: `data` with `--json`, else `text`.
     pub fn print(&self, data: &impl serde::Serialize, text: impl Display) -> anyhow::Result<()> {
         let report = match self.json {

@@ -249,7 +249,7 @@ fn several_urls_on_either_side_of_the_subcommand_are_one_redlock() {
         )
     };
     assert!(
-        expect(75, &mut redlock("--ttl 1h"))
+        expect(69, &mut redlock("--ttl 1h"))
             .stderr
             .contains("quarantine")
     );
@@ -259,4 +259,13 @@ fn several_urls_on_either_side_of_the_subcommand_are_one_redlock() {
     expect(75, &mut redlock("--quarantine 0s"));
     servers[1].kill();
     expect(69, &mut redlock("--quarantine 0s"));
+}
+
+#[test]
+fn a_quarantine_after_a_recovery_is_not_reported_as_held() {
+    let server = crate::support::just_promoted();
+    let lock = |options| cacheguard(&server.url(), &format!("lock job {options} -- true"));
+    let refused = expect(69, &mut lock("--ttl 1h --wait 50ms"));
+    assert!(refused.stderr.contains("quarantine"), "{}", refused.stderr);
+    expect(0, &mut lock("--ttl 1h --quarantine 0s"));
 }

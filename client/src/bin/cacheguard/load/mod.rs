@@ -15,6 +15,7 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
+use cacheguard_client::Error;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tokio::sync::mpsc;
 
@@ -62,7 +63,7 @@ pub struct Args {
     /// The rows are written on this database, although it replicates from another
     #[arg(long, requires = "query")]
     is_primary: bool,
-    /// Longest wait for the database's open transactions to end
+    /// Longest wait for a failover's margin to pass, and for open transactions to end
     #[arg(long, value_name = "TIME", default_value = "5m", value_parser = duration)]
     wait: Duration,
     /// Refuse fewer ids [default: half of what the guard holds, and at least 1]
@@ -102,7 +103,7 @@ pub async fn run(args: Args, options: &Options) -> anyhow::Result<ExitCode> {
     let filled = tokio::select! {
         biased;
         Ok(()) = crate::stop::requested() => Err(Exit::Interrupted.because("interrupted")),
-        filled = fill(&mut rebuild, source, &args) => filled,
+        filled = fill(&mut rebuild, source, &args, options) => filled,
     };
     if filled.is_err() {
         rebuild.cancel().await;
@@ -123,13 +124,14 @@ async fn fill(
     rebuild: &mut Rebuild<'_>,
     mut source: Source,
     args: &Args,
+    options: &Options,
 ) -> anyhow::Result<Counts> {
     let expected = match &mut source {
         Source::File(file) => file.line_count,
         Source::Query(query) if rebuild.needs_count() => Some(query.count().await?),
         Source::Query(_) => None,
     };
-    rebuild.begin(expected).await?;
+    begin(rebuild, expected, args.wait, options).await?;
     let progress = progress_bar(expected);
     let (chunks, queue) = mpsc::channel(QUEUED_CHUNKS);
     let first = Chunk::first(rebuild.capacity(expected));
@@ -140,6 +142,33 @@ async fn fill(
     tokio::time::sleep(Duration::from_millis(1)).await;
     require_enough(counts.ids, args.min_items, rebuild.old_items())?;
     Ok(counts)
+}
+
+/// Waits out the margin after a promotion, in which adds may still go to the replaced primary.
+async fn begin(
+    rebuild: &mut Rebuild<'_>,
+    expected: Option<u64>,
+    max_wait: Duration,
+    options: &Options,
+) -> anyhow::Result<()> {
+    let started = Instant::now();
+    loop {
+        let Err(error) = rebuild.begin(expected).await else {
+            return Ok(());
+        };
+        let Some(margin) = error.downcast_ref().and_then(Error::retry_after) else {
+            return Err(error);
+        };
+        if started.elapsed() + margin > max_wait {
+            return Err(error.context("a failover's margin outlasts --wait"));
+        }
+        options.notice(format_args!(
+            "waiting {} after a failover: the replaced primary may still be taking adds",
+            humantime::format_duration(margin)
+        ));
+        // The server counts in whole milliseconds.
+        tokio::time::sleep(margin + Duration::from_millis(1)).await;
+    }
 }
 
 /// Refuses too few ids: a wrong `WHERE`, a cut file and a pipe whose producer died all end normally.

@@ -212,6 +212,7 @@ impl GuardOptions {
             .option("CAPACITY", capacity)
             .option("ERROR", self.error)
             .arg(self.compact.then_some("COMPACT"))
+            .arg(self.keep.then_some("KEEP"))
             .repeatable()
     }
 }

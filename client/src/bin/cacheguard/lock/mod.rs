@@ -28,7 +28,8 @@ Examples:
   cacheguard lock migrate -u redis://a -u redis://b -u redis://c -- ./migrate
 
 Exit status: the command's, or 128 plus the signal that ended it; 75 if the lock is held;
-76 if it was lost; 69 if a server cannot be reached; 126 or 127 if the command cannot be run.";
+76 if it was lost; 69 if a server cannot be reached or the lock is in quarantine;
+126 or 127 if the command cannot be run.";
 
 /// Run a command while holding a lock, and stop it if the lock is lost
 ///
@@ -58,7 +59,8 @@ pub struct Args {
     /// Time between SIGTERM and SIGKILL; at most a third of the ttl when the lock is lost
     #[arg(long, value_name = "TIME", default_value = "5s", value_parser = duration)]
     grace: Duration,
-    /// Take no lock from a server that has been a primary for less [default: none; Redlock: the ttl]
+    /// Take no lock from a server that has been a primary for less; 0s for no quarantine
+    /// [default: the server's own, after a recovery; Redlock: the ttl]
     #[arg(long, value_name = "TIME", value_parser = duration)]
     quarantine: Option<Duration>,
     /// How long each server of a Redlock has to answer [default: 200ms]
@@ -111,15 +113,7 @@ async fn acquire(args: &Args, options: &Options) -> anyhow::Result<LockGuard> {
         }
         redlock.lock(&args.key, &wanted).await?
     };
-    let quarantined = args
-        .quarantine
-        .map_or(configs.len() > 1, |time| !time.is_zero());
-    let or_else = if quarantined {
-        ", or a server is still in quarantine after its start"
-    } else {
-        ""
-    };
-    lock.ok_or_else(|| Exit::LockHeld.because(format!("the lock {:?} is held{or_else}", args.key)))
+    lock.ok_or_else(|| Exit::LockHeld.because(format!("the lock {:?} is held", args.key)))
 }
 
 impl Args {
