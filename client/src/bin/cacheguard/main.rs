@@ -2,6 +2,7 @@
 
 mod collation;
 mod exit;
+mod failover;
 mod follow;
 mod guard_info;
 mod load;
@@ -19,7 +20,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use options::Options;
 
-/// Load, follow, lock and inspect servers that run the cacheguard module
+/// Load, follow, lock, inspect and fail over servers that run the cacheguard module
 #[derive(Parser)]
 #[command(name = "cacheguard", version, after_help = exit::HELP)]
 struct Arguments {
@@ -35,6 +36,7 @@ enum Command {
     Follow(follow::Args),
     Lock(lock::Args),
     Status(status::Args),
+    Failover(failover::Args),
 }
 
 async fn run(command: Command, options: &Options) -> anyhow::Result<ExitCode> {
@@ -43,6 +45,7 @@ async fn run(command: Command, options: &Options) -> anyhow::Result<ExitCode> {
         Command::Load(args) => load::run(*args, options).await,
         Command::Follow(args) => follow::run(args, options).await,
         Command::Status(args) => status::run(args, options).await,
+        Command::Failover(args) => failover::run(args, options).await,
     }
 }
 

@@ -1,5 +1,6 @@
 //! The `cacheguard` command, as a script sees it.
 
+mod failover;
 #[cfg(target_os = "linux")]
 mod lock;
 mod options;
