@@ -13,7 +13,7 @@ use tokio::time::{Duration, Instant, sleep};
 use super::LocalOptions;
 use super::lookup::Reply;
 use super::store::Store;
-use crate::connection::{Address, Socket};
+use crate::connection::{Address, Socket, says_primary};
 use crate::{Connection, Error, Node, Result, slot, time};
 
 const HEARTBEAT: Duration = Duration::from_millis(500);
@@ -166,8 +166,10 @@ async fn supervise(local: &Weak<LocalCache>, node: &Node, socket: Socket) -> Res
 
 async fn check(connection: &Connection, node: &Node, socket: &Socket) -> Result<()> {
     // Unlike PING, HELLO needs no permission.
-    socket.send(&cmd("HELLO"), HEARTBEAT_TIMEOUT).await?;
-    match (socket.is_open(), connection.is_primary(node)) {
+    let hello = socket.send(&cmd("HELLO"), HEARTBEAT_TIMEOUT).await?;
+    // Behind one address, only the role shows that this socket has stayed with an old primary.
+    let is_primary = says_primary(&hello)? && connection.is_primary(node);
+    match (socket.is_open(), is_primary) {
         (true, true) => Ok(()),
         (false, _) => Err(Error::no_reply(node, "a read timed out")),
         (_, false) => Err(Error::unreachable(node, "it is no longer a primary")),

@@ -26,6 +26,7 @@ pub use route::Request;
 use route::{Retries, Route};
 pub(crate) use socket::Socket;
 use topology::Topology;
+pub(crate) use topology::says_primary;
 pub(crate) use url::Address;
 
 /// Poll, because a demoted primary accepts writes without error until a Sentinel reconfigures it.

@@ -67,11 +67,8 @@ impl Topology {
     }
 
     async fn identify(&self, config: &Config) -> Result<Source> {
-        let hellos = config
-            .seeds
-            .iter()
-            .map(|seed| self.hello_field(seed, "mode"));
-        let fault = match (first_answer(hellos).await?.as_str(), &config.seeds[..]) {
+        let hello = first_answer(config.seeds.iter().map(|seed| self.hello(seed))).await?;
+        let fault = match (hello_field(&hello, "mode")?.as_str(), &config.seeds[..]) {
             ("cluster", seeds) => {
                 return Ok(Source::Cluster {
                     seeds: seeds.into(),
@@ -84,10 +81,9 @@ impl Topology {
         Err(Error::Config(format!("{config} {fault}")))
     }
 
-    /// A field of `HELLO`, which every ACL user may run.
-    async fn hello_field(&self, address: &Address, field: &str) -> Result<String> {
-        let hello: HashMap<String, Value> = self.node(address).query(&cmd("HELLO")).await?;
-        Ok(read(hello.get(field).unwrap_or(&Value::Nil))?)
+    /// Every ACL user may run `HELLO`.
+    async fn hello(&self, address: &Address) -> Result<Value> {
+        self.node(address).query(&cmd("HELLO")).await
     }
 
     pub fn is_cluster(&self) -> bool {
@@ -186,9 +182,9 @@ impl Topology {
     }
 
     async fn confirm_primary(&self, primary: Address) -> Result<Address> {
-        match self.hello_field(&primary, "role").await?.as_str() {
-            "master" | "primary" => Ok(primary),
-            _ => Err(Error::unreachable(primary, "it is no longer the primary")),
+        match says_primary(&self.hello(&primary).await?)? {
+            true => Ok(primary),
+            false => Err(Error::unreachable(primary, "it is no longer the primary")),
         }
     }
 
@@ -203,6 +199,19 @@ impl Topology {
         ranges.sort();
         Ok(ranges)
     }
+}
+
+fn hello_field(hello: &Value, field: &str) -> Result<String> {
+    let fields: HashMap<String, Value> = read(hello)?;
+    Ok(read(fields.get(field).unwrap_or(&Value::Nil))?)
+}
+
+/// Whether a reply to `HELLO` is a primary's.
+pub fn says_primary(hello: &Value) -> Result<bool> {
+    Ok(matches!(
+        &*hello_field(hello, "role")?,
+        "master" | "primary"
+    ))
 }
 
 fn slot_range(source: &Address, row: &[Value]) -> Result<(u16, u16, Address)> {

@@ -118,6 +118,20 @@ fn a_value_ends_with_its_freshness_though_the_server_says_nothing() {
 }
 
 #[test]
+fn nothing_is_served_once_the_server_is_a_replica() {
+    let (server, database) = (Server::start(), Database::with("v"));
+    let absent = testkit::Port::reserve();
+    run(async {
+        let cache = cache(&server.url(), two_levels()).await;
+        warm(&server, &database, &cache, "k").await;
+        let demote = format!("REPLICAOF 127.0.0.1 {}", absent.number());
+        server.client().ok(demote);
+        let asks_the_server = async || database.read(&cache, "k").now_or_never().is_none();
+        until("the value is dropped", asks_the_server).await;
+    });
+}
+
+#[test]
 fn it_keeps_to_its_size() {
     let (server, database) = (Server::start(), Database::with(&"x".repeat(10_000)));
     let mut options = two_levels();
