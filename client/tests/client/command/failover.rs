@@ -170,9 +170,15 @@ fn under_sentinel_a_failed_attempt_changes_nothing_and_the_next_is_free() {
     populate(primary);
     assert_fails(2, &url, "--to replica:1", "replica-priority");
 
-    make_lag(replica, primary);
-    assert_fails(1, &url, "--wait 300ms", "did not catch up");
-    replica.client().ok("CLIENT UNPAUSE");
+    // Sentinel may promote a replica that it doesn't list.
+    let unlisted = Server::with("--replica-announced no --replica-priority 200");
+    unlisted.replica_of(primary);
+    for lagging in [replica, &unlisted] {
+        make_lag(lagging, primary);
+        assert_fails(1, &url, "--wait 300ms", "did not catch up");
+        lagging.client().ok("CLIENT UNPAUSE");
+        lagging.await_sync(primary);
+    }
 
     let refused = "--wait 10m --sentinel-user watcher --sentinel-pass secret";
     assert_fails(77, &url, refused, "is still the primary");
@@ -180,6 +186,7 @@ fn under_sentinel_a_failed_attempt_changes_nothing_and_the_next_is_free() {
     assert_eq!(replica.client().int("CACHEGUARD.HANDOVER END"), 0);
 
     assert_costs_nothing(&url, primary, replica);
+    assert_eq!(unlisted.client().int("CACHEGUARD.HANDOVER END"), 0);
 }
 
 #[test]

@@ -8,7 +8,7 @@ use cacheguard_client::Node;
 use cacheguard_client::redis::cmd;
 
 use super::info::{Info, Replica};
-use super::{Promoted, poll};
+use super::{Candidate, poll};
 use crate::exit::Exit;
 
 pub async fn fail_over(
@@ -16,18 +16,15 @@ pub async fn fail_over(
     to: Option<&str>,
     is_cluster: bool,
     wait: Duration,
-) -> anyhow::Result<Promoted> {
+) -> anyhow::Result<Candidate> {
     let replica = choose(primary, to).await?;
-    let recoveries_before = Info::fetch(&replica.node).await?.recoveries()?;
+    let candidate = Candidate::of(&Info::fetch(&replica.node).await?)?;
     if is_cluster {
         in_cluster(primary, &replica.node, wait).await?;
     } else {
         standalone(primary, &replica, wait).await?;
     }
-    Ok(Promoted {
-        node: replica.node,
-        recoveries_before,
-    })
+    Ok(candidate)
 }
 
 async fn choose(primary: &Node, to: Option<&str>) -> anyhow::Result<Replica> {

@@ -9,7 +9,7 @@ use cacheguard_client::{Node, Result};
 use crate::exit::Exit;
 
 pub struct Info {
-    node: Node,
+    pub node: Node,
     fields: HashMap<String, String>,
 }
 

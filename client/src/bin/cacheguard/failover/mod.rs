@@ -45,10 +45,19 @@ fn step_limit(text: &str) -> Result<Duration, String> {
     limit.ok_or_else(|| "it must be at most 10m".into())
 }
 
-/// The new primary, and how many recoveries it had counted as a replica.
-struct Promoted {
+/// A replica that may be promoted, and how many recoveries it had counted before.
+struct Candidate {
     node: Node,
     recoveries_before: u64,
+}
+
+impl Candidate {
+    fn of(replica: &Info) -> anyhow::Result<Self> {
+        Ok(Self {
+            node: replica.node.clone(),
+            recoveries_before: replica.recoveries()?,
+        })
+    }
 }
 
 #[derive(serde::Serialize)]
@@ -79,7 +88,11 @@ pub async fn run(args: Args, options: &Options) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-async fn promote(connection: &Connection, primary: &Node, args: &Args) -> anyhow::Result<Promoted> {
+async fn promote(
+    connection: &Connection,
+    primary: &Node,
+    args: &Args,
+) -> anyhow::Result<Candidate> {
     if let Some((nodes, name)) = connection.sentinels() {
         if args.to.is_some() {
             return Err(Exit::Usage

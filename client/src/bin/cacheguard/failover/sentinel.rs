@@ -19,7 +19,7 @@ use tokio::time::Instant;
 
 use super::info::{Info, Replica};
 use super::sentinels::{Sentinels, View};
-use super::{Promoted, poll};
+use super::{Candidate, poll};
 
 /// By how much the pause outlasts the handover, at least.
 const PAUSE_MARGIN: Duration = Duration::from_secs(1);
@@ -30,7 +30,7 @@ struct Failover<'a> {
     leader: View<'a>,
     primary: &'a Node,
     run_id: String,
-    candidates: Vec<Promoted>,
+    candidates: Vec<Candidate>,
     wait: Duration,
     /// Whether `HANDOVER BEGIN` may have reached a candidate.
     has_begun: bool,
@@ -40,7 +40,7 @@ pub async fn fail_over(
     sentinels: Sentinels<'_>,
     primary: &Node,
     wait: Duration,
-) -> anyhow::Result<Promoted> {
+) -> anyhow::Result<Candidate> {
     let planned = Failover::plan(sentinels, primary, wait).await;
     let mut failover = planned.context("nothing was changed")?;
     match failover.promote().await {
@@ -74,20 +74,33 @@ impl<'a> Failover<'a> {
             info.is_primary() && failover.sentinels_are_at_rest().await,
             "another failover is under way"
         );
-        let replicas = sentinels.candidates(failover.leader.sentinel, primary);
-        for Replica { node, .. } in replicas.await? {
-            let recoveries_before = Info::fetch(&node).await?.recoveries()?;
-            failover.candidates.push(Promoted {
-                node,
-                recoveries_before,
-            });
-        }
+        failover.candidates = failover.find_candidates(&info).await?;
         ensure!(
             !failover.candidates.is_empty(),
             "Sentinel knows no replica of {primary} that it may promote"
         );
         failover.catch_up(wait).await?;
         Ok(failover)
+    }
+
+    /// Every replica that Sentinel might choose. It compares offsets that are seconds old, so it may
+    /// well choose one that lags.
+    async fn find_candidates(&self, primary: &Info) -> anyhow::Result<Vec<Candidate>> {
+        let known = self.sentinels.replicas(self.leader.sentinel, self.primary);
+        let known = known.await?;
+        let is_known = |node: &Node| known.iter().any(|(k, _)| k.to_string() == node.to_string());
+        let mut candidates = Vec::new();
+        for (node, _) in known.iter().filter(|(_, is_eligible)| *is_eligible) {
+            candidates.push(Candidate::of(&Info::fetch(node).await?)?);
+        }
+        // It may find a new replica at any moment, and doesn't list one with `replica-announced no`.
+        for replica in primary.replicas().iter().filter(|r| !is_known(&r.node)) {
+            let info = Info::fetch(&replica.node).await?;
+            if info.text("slave_priority") != "0" {
+                candidates.push(Candidate::of(&info)?);
+            }
+        }
+        Ok(candidates)
     }
 
     /// Steps 1 to 3.
@@ -124,7 +137,7 @@ impl<'a> Failover<'a> {
     }
 
     /// Step 4.
-    async fn finish(mut self, promoted: Replica) -> anyhow::Result<Promoted> {
+    async fn finish(mut self, promoted: Replica) -> anyhow::Result<Candidate> {
         let (old, new) = (self.primary, promoted.node.to_string());
         let demoted = self.demote(&promoted).await;
         let old_info = demoted.with_context(|| {

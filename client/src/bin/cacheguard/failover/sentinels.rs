@@ -8,8 +8,6 @@ use cacheguard_client::{Node, Result};
 use futures_util::future::join_all;
 use tokio::time::timeout;
 
-use super::info::Replica;
-
 /// The primary may be paused meanwhile, so a silent Sentinel isn't given long.
 const PATIENCE: Duration = Duration::from_secs(1);
 
@@ -59,16 +57,15 @@ impl<'a> Sentinels<'a> {
         })
     }
 
-    /// The replicas that this Sentinel might promote. It compares offsets that are seconds old, so
-    /// it may well choose one that lags.
-    pub async fn candidates(self, sentinel: &Node, primary: &Node) -> Result<Vec<Replica>> {
+    /// The replicas that this Sentinel knows, and whether it might promote each.
+    pub async fn replicas(self, sentinel: &Node, primary: &Node) -> Result<Vec<(Node, bool)>> {
         let replicas: Vec<Fields> = self.ask(sentinel, "REPLICAS").await?;
-        let candidate = |fields: &Fields| {
-            let port = text(fields, "port").parse().ok()?;
-            (!has_flag(fields, "s_down") && text(fields, "slave-priority") != "0")
-                .then(|| Replica::new(primary, text(fields, "ip"), port))
+        let read = |fields: &Fields| {
+            let node = primary.peer(text(fields, "ip"), text(fields, "port").parse().ok()?);
+            let is_up = !has_flag(fields, "s_down");
+            Some((node, is_up && text(fields, "slave-priority") != "0"))
         };
-        Ok(replicas.iter().filter_map(candidate).collect())
+        Ok(replicas.iter().filter_map(read).collect())
     }
 
     pub async fn ask<T: FromRedisValue>(self, sentinel: &Node, subcommand: &str) -> Result<T> {
