@@ -1,6 +1,6 @@
 //! The harness must notice what it promises to notice.
 
-use testkit::{Reply, Server, cmd, split_words};
+use testkit::{ClusterClient, Reply, Server, cmd, report_skip, split_words};
 
 fn plain() -> Server {
     Server::builder().without_module().start()
@@ -10,6 +10,19 @@ fn plain() -> Server {
 fn lines_split_as_in_redis_cli() {
     let words = split_words(r#" SET  "a b\x00\n" '\n' "" "#);
     assert_eq!(words, [&b"SET"[..], b"a b\0\n", b"\\n", b""]);
+}
+
+#[test]
+fn io_threads_serve_even_a_lone_client() {
+    let server = Server::builder().without_module().io_threads(2).start();
+    if !server.is_valkey() && server.version() < (8, 0) {
+        return report_skip("this server uses its I/O threads only under load");
+    }
+    let mut client = server.client();
+    for _ in 0..100 {
+        client.ok("PING");
+    }
+    assert!(client.info("stats").int("io_threaded_reads_processed") >= 100);
 }
 
 #[test]
@@ -62,4 +75,13 @@ fn a_replica_that_drifts_fails_the_test() {
     let drift = ["CONFIG SET replica-read-only no", "SET a 2"];
     assert_eq!(trio.replica.client().pipeline(drift), ["OK", "OK"]);
     trio.assert_replica_agrees();
+}
+
+/// `UNSUBSCRIBE` replies once for each channel.
+#[test]
+#[should_panic(expected = "a reply too many")]
+fn a_doubled_reply_in_a_pipeline_is_noticed() {
+    let server = plain();
+    let mut client = ClusterClient::new(vec![server.port()]);
+    client.try_pipeline("key", ["UNSUBSCRIBE a b"]).unwrap();
 }
