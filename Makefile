@@ -13,7 +13,7 @@ SPEED := cargo run --locked --release --package speed --
 
 .PHONY: module reference command run demo help
 .PHONY: fuzz chaos memcheck
-.PHONY: test test-tools test-servers test-large test-rates test-package
+.PHONY: test test-tools test-servers test-mysql test-large test-rates test-package
 .PHONY: lint test-languages lint-languages
 .PHONY: bench bench-quick bench-report package install
 
@@ -45,6 +45,10 @@ test-servers: IO_THREADS ?= 2
 test-servers: ## Run the server tests on each of SERVERS; needs micromamba [IO_THREADS=2]
 	@$(NEED) compiler libclang words openssl setsid script
 	IO_THREADS=$(IO_THREADS) scripts/test-servers.sh $(SERVERS)
+
+test-mysql: test-tools ## Run the MariaDB tests of `load` on MySQL; needs micromamba
+	mysqld=$$(scripts/server.sh mysql-9) && MYSQL_SERVER=$$mysqld \
+		cargo test --locked --workspace --test load databases::mysql::
 
 test-large: module ## Run the tests of guards with ten million items, on a release build
 	@$(NEED) redis-server

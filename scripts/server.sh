@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Prints the path of a server: `system` is the redis-server on PATH, and
-# `redis-8` or `valkey-9` is installed from conda-forge on first use.
+# `redis-8`, `valkey-9` or `mysql-9` is installed from conda-forge on first use.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -8,12 +8,13 @@ if [[ $1 == system ]]; then
     command -v redis-server
     exit
 fi
-if [[ ! $1 =~ ^(redis|valkey)-([0-9.]+)$ ]]; then
-    echo "Unknown server '$1': name system, redis-VERSION or valkey-VERSION." >&2
+if [[ ! $1 =~ ^(redis|valkey|mysql)-([0-9.]+)$ ]]; then
+    echo "Unknown server '$1': name system, redis-VERSION, valkey-VERSION or mysql-VERSION." >&2
     exit 1
 fi
 
-program=${BASH_REMATCH[1]}-server
+package=${BASH_REMATCH[1]}-server
+program=${package/mysql-server/mysqld}
 prefix=$PWD/target/servers/$1
 if [[ ! -x $prefix/bin/$program ]]; then
     if ! command -v micromamba >/dev/null; then
@@ -21,6 +22,6 @@ if [[ ! -x $prefix/bin/$program ]]; then
         exit 1
     fi
     echo "Installing $1 from conda-forge into $prefix" >&2
-    micromamba create --quiet -y -p "$prefix" -c conda-forge "$program=${BASH_REMATCH[2]}" >&2
+    micromamba create --quiet -y -p "$prefix" -c conda-forge "$package=${BASH_REMATCH[2]}" >&2
 fi
 echo "$prefix/bin/$program"
