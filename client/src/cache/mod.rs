@@ -84,7 +84,8 @@ impl Cache {
             .await
     }
 
-    /// As [`get_or_load`](Self::get_or_load), but no loader runs for an item the guard blocks.
+    /// As [`get_or_load`](Self::get_or_load), but no loader runs for an item the guard blocks,
+    /// except for the few with which the guard checks itself.
     pub async fn get_or_load_guarded<L, F, V, E>(
         &self,
         key: impl AsRef<[u8]>,
