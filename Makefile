@@ -15,7 +15,7 @@ SPEED := cargo run --locked --release --package speed --
 
 .PHONY: module reference command run demo help
 .PHONY: fuzz chaos memcheck
-.PHONY: test test-tools test-servers test-large test-rates test-upgrade test-package
+.PHONY: test test-tools test-servers test-mysql test-large test-rates test-upgrade test-package
 .PHONY: lint test-languages lint-languages
 .PHONY: bench bench-quick bench-report package install
 
@@ -38,7 +38,7 @@ demo: module ## Show plain cache-aside beside cacheguard [KEYS=file] [IO_THREADS
 	cargo run --locked --release --package demo -- $${KEYS:+"$$KEYS"}
 
 test-tools:
-	@$(NEED) compiler libclang redis-server postgresql mariadb words openssl setsid script
+	@$(NEED) compiler libclang redis-server postgresql pgbouncer mariadb words openssl setsid script
 
 test: test-tools ## Run the tests on REDIS_SERVER (default: redis-server)
 	cargo test --locked --workspace --no-fail-fast
@@ -47,6 +47,10 @@ test-servers: IO_THREADS ?= 2
 test-servers: ## Run the server tests on each of SERVERS; needs micromamba [IO_THREADS=2]
 	@$(NEED) compiler libclang words openssl setsid script
 	IO_THREADS=$(IO_THREADS) scripts/test-servers.sh $(SERVERS)
+
+test-mysql: test-tools ## Run the MariaDB tests of `load` on MySQL; needs micromamba
+	mysqld=$$(scripts/server.sh mysql-9) && MYSQL_SERVER=$$mysqld \
+		cargo test --locked --workspace --test load databases::mysql::
 
 test-large: module ## Run the tests of guards with ten million items, on a release build
 	@$(NEED) redis-server

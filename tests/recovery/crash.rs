@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::path::PathBuf;
 
-use testkit::{Clock, Server, Trio, cmd};
+use testkit::{Clock, Server, Trio, cmd, eventually};
 
 use crate::scene::{Scene, connect};
 
@@ -157,8 +157,11 @@ fn a_recovery_reaches_the_replica_and_the_aof() {
 #[test]
 fn a_recovery_reaches_a_replica_that_resumes_where_the_snapshot_ends() {
     let mut primary = Server::with("--repl-ping-replica-period 3600");
-    let replica = primary.start_replica();
     let mut scene = Scene::set(&primary);
+    let replica = primary.start_replica();
+    eventually("the node's own state is sent", || {
+        primary.client().info("replication").int("master_repl_offset") > 0
+    });
     replica.await_sync(&primary);
     primary.client().ok("SAVE");
     primary.restart();

@@ -26,6 +26,7 @@ pub use route::Request;
 use route::{Retries, Route};
 pub(crate) use socket::Socket;
 use topology::Topology;
+pub(crate) use topology::says_primary;
 pub(crate) use url::Address;
 
 /// Poll, because a demoted primary accepts writes without error until a Sentinel reconfigures it.
@@ -48,7 +49,7 @@ impl Connection {
     /// answers.
     pub async fn with_config(config: &Config) -> Result<Self> {
         let topology = Arc::new(Topology::discover(config).await?);
-        if topology.has_sentinels() {
+        if topology.sentinels().is_some() {
             tokio::spawn(follow_sentinels(Arc::downgrade(&topology)));
         }
         Ok(Self {
@@ -60,6 +61,11 @@ impl Connection {
     /// Whether the deployment is a cluster.
     pub fn is_cluster(&self) -> bool {
         self.topology.is_cluster()
+    }
+
+    /// The Sentinels of the URL, and their name for the primary.
+    pub fn sentinels(&self) -> Option<(&[Node], &str)> {
+        self.topology.sentinels()
     }
 
     /// The primaries as they are now, in order of address.

@@ -69,11 +69,36 @@ fn too_few_ids_are_refused() {
         running.finish()
     };
     pipe(&[], 0..0).assert(65, "no ids");
-    pipe(&[], 1000..1010).assert(65, "the pipe ended after 10 ids, but the guard holds 100");
+    pipe(&[], 1000..1010).assert(65, "read 10 ids, but the guard holds 100");
+    load(&server.url(), &[], lines(1000..1049)).assert(65, "read 49 ids");
     pipe(&["--min-items=500"], 1000..1200).assert(65, "read 200 ids");
     assert_old_guard_serves(&server);
     pipe(&["--min-items=1", "--json"], 1000..1010).assert(0, r#""ids":10"#);
     assert_guard(&mut server.client(), "pass", 1000..1010);
+}
+
+#[test]
+fn the_margin_after_a_promotion_is_waited_out_unless_the_set_never_changes() {
+    let promoted = |margin_ms: u32| {
+        let primary = Server::start();
+        load(&primary.url(), &[], "1").assert(0, "armed");
+        let replica = Server::with(&format!("--cacheguard.recovery-margin-ms {margin_ms}"));
+        replica.replica_of(&primary);
+        replica.client().ok("REPLICAOF NO ONE");
+        replica
+    };
+    let server = promoted(3_600_000);
+    load(&server.url(), &[], "2").assert(69, "margin outlasts --wait");
+    let waiting = Load::start(&server.url(), &["--wait=2h"], Some(b"2"));
+    eventually("the load says why it waits", || {
+        waiting.output().contains("after a failover")
+    });
+    drop(waiting);
+    load(&server.url(), &[EXACT, "--keep"], "2").assert(0, "armed");
+
+    let server = promoted(1000);
+    load(&server.url(), &[EXACT], "2").assert(0, "armed");
+    assert_guard(&mut server.client(), "blocked", [1]);
 }
 
 #[test]
@@ -82,7 +107,8 @@ fn a_file_sizes_the_guard_and_options_shape_it() {
     let mut redis = server.client();
     load(&server.url(), &[], lines(0..50_000)).assert(0, "armed");
     assert_eq!(redis.map("GUARD.INFO users")["layers"], 1);
-    load(&server.url(), &["--kind=cuckoo", "--keep"], "1").assert(0, "armed");
+    let options = ["--kind=cuckoo", "--keep", "--min-items=1"];
+    load(&server.url(), &options, "1").assert(0, "armed");
     let info = redis.map("GUARD.INFO users");
     assert_eq!(
         (info["kind"].text(), info["keep"].int()),

@@ -62,7 +62,8 @@ pub fn check_next_bound<S: Server>(ctx: &mut CommandCtx<S>) -> bool {
     };
     let held = ctx.with_key(&db_key, |ctx, name| {
         let mut key = ctx.server.write(name);
-        Some(key.get::<Lock>().ok()??.hold_of(&owner, ctx.now())?.token)
+        // One that has run out counts too, since the clock may step back.
+        Some(key.get::<Lock>().ok()??.hold_of(&owner, 0)?.token)
     });
     if held != Some(token) {
         ctx.node.bound_locks.unbind(&db_key, token);

@@ -11,7 +11,7 @@ use crate::{Server, module_path, setting, split_words};
 /// Later options win, so a test can override any of these.
 const DEFAULTS: &str = "--bind 127.0.0.1 --save '' --enable-debug-command yes \
     --enable-module-command yes --repl-diskless-sync-delay 0 --maxclients 15000 \
-    --tcp-backlog 4096";
+    --tcp-backlog 4096 --appendfsync no";
 
 /// `REDIS_SERVER`, or else `redis-server`.
 pub fn server_binary() -> OsString {
