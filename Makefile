@@ -97,7 +97,7 @@ test-languages: ## Run the Python, Node, Go and PHP examples
 	cargo test --locked --workspace --test languages -- --ignored
 
 lint-languages: ## Run the linters and type checkers of those examples
-	@$(NEED) python node go php go-staticcheck phpcs
+	@$(NEED) python node go php phpcs
 	$(MAKE) -C examples/clients lint
 
 lint: ## Run rustfmt, clippy and shellcheck

@@ -6,15 +6,16 @@ export GOPATH := /usr/share/gocode
 
 PYTHON_TOOLS := python/.venv/installed
 NODE_TOOLS := node/node_modules/.package-lock.json
+STATICCHECK := go/bin/staticcheck
 
 .PHONY: build lint
 
 build: $(PYTHON_TOOLS) $(NODE_TOOLS) go/users
 
-lint: build
+lint: build $(STATICCHECK)
 	cd python && .venv/bin/ruff format --check . && .venv/bin/ruff check . && .venv/bin/mypy .
 	cd node && npm run --silent lint
-	cd go && ! gofmt -d . | grep . && go vet . && go-staticcheck .
+	cd go && ! gofmt -d . | grep . && go vet . && bin/staticcheck .
 	phpcs --standard=PSR12 php
 
 $(PYTHON_TOOLS): python/requirements.txt python/requirements-dev.txt
@@ -24,6 +25,10 @@ $(PYTHON_TOOLS): python/requirements.txt python/requirements-dev.txt
 
 $(NODE_TOOLS): node/package-lock.json
 	cd node && npm ci --no-audit --no-fund
+
+# Debian's build can't read what a newer Go compiles.
+$(STATICCHECK):
+	GO111MODULE=on GOPATH= GOBIN="$(abspath $(@D))" go install honnef.co/go/tools/cmd/staticcheck@v0.8.2
 
 go/users: $(wildcard go/*.go)
 	cd go && go build -o users .
