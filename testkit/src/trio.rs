@@ -30,6 +30,18 @@ impl Trio {
         self.replica.await_sync(&self.primary);
     }
 
+    /// How many changes the replica has applied. The offset won't do: a write that changes
+    /// nothing moves it too, so that `WAIT` covers that write.
+    pub fn changes_replicated(&self) -> i64 {
+        self.sync();
+        let stats = self.replica.client().info("commandstats");
+        let calls = stats
+            .text("cmdstat_cacheguard.apply")
+            .split(['=', ','])
+            .nth(1);
+        calls.expect("a count of calls").parse().expect("a number")
+    }
+
     /// Checks the replica's digest alone. Cheap, and leaves the primary untouched.
     #[track_caller]
     pub fn assert_replica_agrees(&self) {

@@ -83,12 +83,11 @@ fn a_refusal_for_maxmemory_disarms_the_replica_and_the_aof() {
 
 #[test]
 fn a_command_that_changes_nothing_is_not_replicated() {
-    let trio = Trio::with("--repl-ping-replica-period 3600");
+    let trio = Trio::start();
     let mut client = trio.client();
     armed(&mut client, "", 0..10);
     client.ok("GUARD.CREATE c CUCKOO");
-    let offset = || trio.client().info("replication").int("master_repl_offset");
-    let before = offset();
+    let before = trio.changes_replicated();
     for command in [
         "ADD f 1",
         "CREATE f",
@@ -99,7 +98,7 @@ fn a_command_that_changes_nothing_is_not_replicated() {
         "DISARM none",
     ] {
         client.ok(format!("GUARD.{command}"));
-        assert_eq!(offset(), before, "{command}");
+        assert_eq!(trio.changes_replicated(), before, "{command}");
     }
 }
 

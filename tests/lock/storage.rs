@@ -98,11 +98,10 @@ fn the_digest_sees_every_part_of_a_lock() {
 
 #[test]
 fn replies_that_change_nothing_write_nothing() {
-    let trio = Trio::with("--repl-ping-replica-period 3600");
+    let trio = Trio::start();
     let mut client = trio.client();
     take(&mut client, "ann", "").int();
-    let offset = || trio.client().info("replication").int("master_repl_offset");
-    let before = offset();
+    let before = trio.changes_replicated();
     client.ok("WATCH door missing");
     for command in [
         "LOCK.ACQUIRE door bob 1000",
@@ -115,7 +114,7 @@ fn replies_that_change_nothing_write_nothing() {
     ] {
         trio.client().ok(command);
     }
-    assert_eq!(offset(), before);
+    assert_eq!(trio.changes_replicated(), before);
     assert!(!client.pipeline(["MULTI", "PING", "EXEC"])[2].is_nil());
 }
 

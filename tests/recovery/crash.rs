@@ -160,7 +160,11 @@ fn a_recovery_reaches_a_replica_that_resumes_where_the_snapshot_ends() {
     let mut scene = Scene::set(&primary);
     let replica = primary.start_replica();
     eventually("the node's own state is sent", || {
-        primary.client().info("replication").int("master_repl_offset") > 0
+        primary
+            .client()
+            .info("replication")
+            .int("master_repl_offset")
+            > 0
     });
     replica.await_sync(&primary);
     primary.client().ok("SAVE");

@@ -69,11 +69,10 @@ fn the_digest_sees_the_options_and_the_counter() {
 
 #[test]
 fn replies_that_change_nothing_write_nothing() {
-    let trio = Trio::with("--repl-ping-replica-period 3600");
+    let trio = Trio::start();
     let mut client = trio.client();
     create(&mut client, "START 10 RATE 5");
-    let offset = || trio.client().info("replication").int("master_repl_offset");
-    let before = offset();
+    let before = trio.changes_replicated();
     client.pipeline([
         "SEQ.CREATE serial",
         "SEQ.ADVANCE serial 9",
@@ -81,7 +80,7 @@ fn replies_that_change_nothing_write_nothing() {
         "SEQ.INFO serial",
         "SEQ.NEXT missing",
     ]);
-    assert_eq!(offset(), before);
+    assert_eq!(trio.changes_replicated(), before);
 }
 
 #[test]
