@@ -11,7 +11,7 @@ PACKAGE := cacheguard-$(VERSION)-$(shell uname -s | tr A-Z a-z)-$(shell uname -m
 STAGE := $(CARGO_TARGET_DIR)/package
 SPEED := cargo run --locked --release --package speed --
 
-.PHONY: module reference command run demo help
+.PHONY: module reference command run demo help test-databases
 .PHONY: fuzz chaos memcheck
 .PHONY: test test-tools test-servers test-package lint test-languages lint-languages
 .PHONY: bench bench-quick bench-report package install
@@ -42,6 +42,9 @@ test: test-tools ## Run the tests on REDIS_SERVER (default: redis-server)
 
 test-servers: test-tools ## Run the server tests on each of SERVERS; needs micromamba
 	scripts/test-servers.sh $(SERVERS)
+
+test-databases: test-tools ## Run the tests of load and follow on the newest MySQL and PostgreSQL; needs micromamba
+	scripts/test-databases.sh
 
 test-package: module command ## Try the tarball, make install, and builds from a git URL
 	@$(NEED) redis-server git
@@ -85,7 +88,7 @@ bench bench-quick bench-report: module
 bench bench-report: command
 
 bench: ## Run the benchmark [ROWS="names or prefixes"] [REDISBLOOM=library]
-	@$(NEED) redis-server mariadb
+	@$(NEED) redis-server mariadb postgresql
 	$(SPEED) $(ROWS)
 
 bench-quick: ## Run the main rows at small sizes, in about a minute
@@ -93,7 +96,7 @@ bench-quick: ## Run the main rows at small sizes, in about a minute
 	$(SPEED) --quick $(ROWS)
 
 bench-report: ## Run every row, and rewrite docs/benchmarks.md and docs/speed.svg [ROWS=only these]
-	@$(NEED) redis-server mariadb
+	@$(NEED) redis-server mariadb postgresql
 	$(SPEED) --report $(ROWS)
 
 package: module command ## Build the release tarball

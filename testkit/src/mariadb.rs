@@ -1,4 +1,5 @@
 //! A MariaDB server of the test's own, with a row binlog and an empty database `shop`.
+//! If `MYSQL_SERVER` names a `mysqld`, that runs in its place.
 
 use std::fs;
 use std::io::{self, BufRead, BufReader, PipeReader, PipeWriter, Write};
@@ -10,24 +11,51 @@ use std::sync::LazyLock;
 use crate::{Port, Process, TempDir, eventually, tempdir};
 
 /// Small, and with no waits for the disk: `kill -9` loses nothing that the kernel has.
-const OPTIONS: &str = "--no-defaults --skip-name-resolve --debug-no-sync \
-    --innodb-log-file-size=16M --innodb-use-native-aio=0 --innodb-flush-method=fsync \
+const OPTIONS: &str = "--no-defaults --skip-name-resolve \
+    --innodb-use-native-aio=0 --innodb-flush-method=fsync \
     --innodb-flush-log-at-trx-commit=2 --character-set-server=utf8mb4";
+const MARIADB_OPTIONS: &str = "--debug-no-sync --innodb-log-file-size=16M";
+/// The last is MariaDB's default.
+const MYSQL_OPTIONS: &str = "--innodb-redo-log-capacity=16M --sync-binlog=0 --mysqlx=OFF \
+    --innodb-doublewrite=OFF --gtid-mode=ON --enforce-gtid-consistency --log-replica-updates=OFF";
+const MYSQL_ROOT: &str = "CREATE USER root@'%'; GRANT ALL ON *.* TO root@'%' WITH GRANT OPTION;";
 const END_OF_REPLY: &str = "end of reply";
 
 /// The files of a new installation, which takes seconds to make.
 static INSTALLATION: LazyLock<Vec<(PathBuf, Vec<u8>)>> = LazyLock::new(|| {
     let dir = tempdir().expect("a temporary directory");
     let data = dir.path().join("data");
-    let output = Command::new("mariadb-install-db")
-        .args(OPTIONS.split(' '))
-        .args(["--auth-root-authentication-method=normal", "--skip-test-db"])
-        .args(directory_options(dir.path()))
+    let mut command = Command::new(mysql().unwrap_or("mariadb-install-db".into()));
+    command
+        .args(common_options())
+        .args(directory_options(dir.path()));
+    if Mariadb::is_mysql() {
+        let script = dir.path().join("root.sql");
+        fs::write(&script, MYSQL_ROOT.replace("; ", ";\n")).expect("the directory is writable");
+        command
+            .args(["--initialize-insecure", "--init-file"])
+            .arg(script);
+    } else {
+        command.args(["--auth-root-authentication-method=normal", "--skip-test-db"]);
+    }
+    let output = command
         .output()
-        .expect("mariadb-install-db runs; Debian has it in mariadb-server");
+        .expect("the installer runs; Debian has it in mariadb-server");
     assert!(output.status.success(), "{output:?}");
-    files_under(&data, Path::new(""))
+    let mut files = files_under(&data, Path::new(""));
+    // Each MySQL must make up a UUID of its own.
+    files.retain(|(path, _)| path != Path::new("auto.cnf"));
+    files
 });
+
+fn mysql() -> Option<PathBuf> {
+    std::env::var_os("MYSQL_SERVER").map(PathBuf::from)
+}
+
+fn common_options() -> impl Iterator<Item = &'static str> {
+    let own = mysql().map_or(MARIADB_OPTIONS, |_| MYSQL_OPTIONS);
+    OPTIONS.split(' ').chain(own.split(' '))
+}
 
 fn directory_options(dir: &Path) -> [String; 2] {
     let dir = dir.display();
@@ -75,6 +103,34 @@ impl Mariadb {
         this
     }
 
+    /// Whether MySQL runs in MariaDB's place.
+    pub fn is_mysql() -> bool {
+        mysql().is_some()
+    }
+
+    /// Sets this server up to replicate what `primary` logs from now on, after a `START REPLICA`.
+    pub fn point_at(&self, primary: &Self) {
+        let (port, (file, offset)) = (primary.port(), primary.binlog_end());
+        let (change, source) = match Self::is_mysql() {
+            true => ("REPLICATION SOURCE", "SOURCE"),
+            false => ("MASTER", "MASTER"),
+        };
+        self.sql(&format!(
+            "CHANGE {change} TO {source}_HOST = '127.0.0.1', {source}_PORT = {port}, \
+             {source}_USER = 'root', {source}_LOG_FILE = '{file}', {source}_LOG_POS = {offset}"
+        ));
+    }
+
+    /// Crashes, and has the replica take over at the same address.
+    pub fn fail_over_to(&mut self, mut replica: Self) {
+        self.kill();
+        replica.sql("STOP REPLICA; RESET REPLICA ALL");
+        replica.kill();
+        std::mem::swap(&mut self.dir, &mut replica.dir);
+        self.options = replica.options;
+        self.restart();
+    }
+
     pub fn port(&self) -> u16 {
         self.port.number()
     }
@@ -95,7 +151,8 @@ impl Mariadb {
 
     /// The binlog's file, and the offset of its end.
     pub fn binlog_end(&self) -> (String, u64) {
-        let status = self.sql("SHOW MASTER STATUS").remove(0);
+        let show = mysql().map_or("SHOW MASTER STATUS", |_| "SHOW BINARY LOG STATUS");
+        let status = self.sql(show).remove(0);
         (status[0].clone(), status[1].parse().expect("an offset"))
     }
 
@@ -114,13 +171,14 @@ impl Mariadb {
 fn launch(dir: &Path, port: u16, options: &str) -> Process {
     // Debian keeps it off an ordinary user's path.
     let debian = Path::new("/usr/sbin/mariadbd");
-    let mut command = Command::new(if debian.exists() {
+    let mariadb = if debian.exists() {
         debian
     } else {
         Path::new("mariadbd")
-    });
+    };
+    let mut command = Command::new(mysql().unwrap_or(mariadb.into()));
     command
-        .args(OPTIONS.split(' '))
+        .args(common_options())
         .args(directory_options(dir))
         .args([
             "--bind-address=127.0.0.1",

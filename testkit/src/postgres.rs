@@ -1,7 +1,7 @@
-//! A private PostgreSQL on loopback.
+//! A private PostgreSQL on loopback: the system's, or the one in the directory `POSTGRES_BIN`.
 
 use std::fs;
-use std::os::unix::fs::chown;
+use std::os::unix::fs::{PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -15,7 +15,7 @@ const DEBIAN_HOME: &str = "/usr/lib/postgresql";
 /// PostgreSQL refuses to run as root, so root runs it as `nobody`.
 const NOBODY: u32 = 65_534;
 const LOG: &str = "server.log";
-const READY: &str = "database system is ready to accept connections";
+const READY: &str = "database system is ready to accept";
 const DEFAULTS: [&str; 5] = [
     "listen_addresses=127.0.0.1",
     "unix_socket_directories=",
@@ -41,17 +41,61 @@ impl Postgres {
     /// Starts with more settings, such as `wal_level=logical`.
     pub fn with(settings: &[&str]) -> Self {
         let settings = DEFAULTS.iter().chain(settings);
-        let mut postgres = Self {
-            process: None,
-            settings: settings.map(|setting| format!("--{setting}")).collect(),
-            port: Port::reserve(),
-            dir: directory(),
-        };
+        let mut postgres = Self::without_files(settings.map(|s| format!("--{s}")).collect());
         let mut initdb = postgres.program("initdb");
         initdb.args(["--username=postgres", "--auth=trust", "--no-sync"]);
         output_of(initdb.args(["--encoding=UTF8", "--no-locale"]));
         postgres.restart();
         postgres
+    }
+
+    fn without_files(settings: Vec<String>) -> Self {
+        Self {
+            process: None,
+            settings,
+            port: Port::reserve(),
+            dir: directory(),
+        }
+    }
+
+    /// A copy that streams from this server.
+    pub fn start_standby(&self) -> Self {
+        let mut standby = Self::without_files(self.settings.clone());
+        let mut copy = standby.program("pg_basebackup");
+        copy.args([
+            "--pgdata=data",
+            "--checkpoint=fast",
+            "--no-sync",
+            "--write-recovery-conf",
+        ]);
+        output_of(copy.args(["--dbname", &self.url()]));
+        standby.restart();
+        standby
+    }
+
+    /// Crashes, and has the standby take over at the same address.
+    pub fn fail_over_to(&mut self, mut standby: Self) {
+        self.stop();
+        standby.sql("SELECT pg_promote()");
+        standby.stop();
+        std::mem::swap(&mut self.dir, &mut standby.dir);
+        self.restart();
+    }
+
+    /// Stops as an administrator would, which waits for replication connections.
+    pub fn shut_down(&mut self) {
+        output_of(self.program("pg_ctl").args(["stop", "--mode=fast"]));
+        self.process = None;
+    }
+
+    /// Writes a file in the data directory that only the server's user can read.
+    pub fn write_file(&self, name: &str, contents: &[u8]) {
+        let path = self.dir.path().join("data").join(name);
+        fs::write(&path, contents).expect("the directory is writable");
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o600)).expect("it is ours");
+        if geteuid().is_root() {
+            chown(&path, Some(NOBODY), Some(NOBODY)).expect("root can give a file away");
+        }
     }
 
     pub fn port(&self) -> u16 {
@@ -98,7 +142,10 @@ impl Postgres {
     }
 
     fn program(&self, name: &str) -> Command {
-        let mut command = Command::new(debian_programs().unwrap_or_default().join(name));
+        let programs = std::env::var_os("POSTGRES_BIN")
+            .map(PathBuf::from)
+            .or_else(debian_programs);
+        let mut command = Command::new(programs.unwrap_or_default().join(name));
         command.current_dir(&self.dir);
         command.env("PGDATA", self.dir.path().join("data"));
         if geteuid().is_root() {

@@ -2,7 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU16, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
@@ -20,25 +20,40 @@ struct State {
     released: std::sync::Condvar,
     cut_at_reply: AtomicBool,
     closed: AtomicBool,
+    target: AtomicU16,
     sockets: Mutex<Vec<TcpStream>>,
 }
 
 impl Relay {
     pub fn to(server: &Server) -> Self {
+        Self::to_port(server.port())
+    }
+
+    pub fn to_port(target: u16) -> Self {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).expect("a free loopback port");
         let relay = Self {
             port: listener.local_addr().expect("it is bound").port(),
             state: Arc::default(),
         };
-        let (state, target) = (relay.state.clone(), server.port());
+        relay.redirect(target);
+        let state = relay.state.clone();
         thread::spawn(move || {
             let clients = listener.incoming().flatten();
             for client in clients.take_while(|_| !state.closed.load(SeqCst)) {
                 // If the server is down, the client sees its connection close.
-                let _ = connect(client, target, &state);
+                let _ = connect(client, state.target.load(SeqCst), &state);
             }
         });
         relay
+    }
+
+    /// New connections go to this port. Open ones stay as they are, as when a DNS name moves.
+    pub fn redirect(&self, target: u16) {
+        self.state.target.store(target, SeqCst);
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port
     }
 
     pub fn url(&self) -> String {

@@ -46,6 +46,10 @@ impl Sentinels {
         self.sentinels[0].process.kill();
     }
 
+    pub fn kill_sentinels(&mut self) {
+        self.sentinels.iter_mut().for_each(|one| one.process.kill());
+    }
+
     /// Has the replica promoted while the primary lives. The two fields then swap.
     pub fn fail_over(&mut self) {
         let mut sentinel = self.sentinels[COUNT - 1].client();

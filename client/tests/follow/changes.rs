@@ -1,8 +1,8 @@
 //! Ordinary changes reach exactly their own keys.
 
-use testkit::{Mariadb, eventually};
+use testkit::{Client, Mariadb, eventually};
 
-use crate::{CONFIG, Rig, USERS};
+use crate::{CONFIG, Database, Rig, USERS};
 
 const KEYS: &str = "user:1 user:2 user:3 user:4 email:a email:b email:z";
 
@@ -36,6 +36,7 @@ fn assert_follows_rows(options: &str) {
             "TRUNCATE other; CREATE INDEX i ON users (n); ANALYZE TABLE users",
             KEYS,
         ),
+        ("ALTER TABLE users COMMENT 'a', ADD INDEX j (id, n)", KEYS),
     ];
     for (statements, expected) in steps {
         assert_eq!(rig.survivors(KEYS, statements), expected, "{statements}");
@@ -54,10 +55,13 @@ fn old_and_new_keys_are_invalidated_and_new_rows_pass_the_guard() {
 
 #[test]
 fn a_compressed_binlog_without_checksums_reads_the_same() {
-    assert_follows_rows(
-        "--log-bin-compress --log-bin-compress-min-len=10 --binlog-checksum=NONE \
-         --binlog-row-metadata=FULL",
-    );
+    let compress = match Mariadb::is_mysql() {
+        true => "--binlog-transaction-compression",
+        false => "--log-bin-compress --log-bin-compress-min-len=10",
+    };
+    assert_follows_rows(&format!(
+        "{compress} --binlog-checksum=NONE --binlog-row-metadata=FULL"
+    ));
 }
 
 #[test]
@@ -110,6 +114,57 @@ fn a_row_read_before_its_commit_is_visible_does_not_stay() {
     let fresh_ms = redis.read("CACHE.GET user:1").number;
     assert!((1..=300_000).contains(&fresh_ms), "fresh for {fresh_ms} ms");
     assert_eq!(follower.sweeps(), 0);
+}
+
+#[test]
+fn a_commit_that_waits_for_a_replica_invalidates_when_it_is_visible() {
+    // With no replica to acknowledge it, the commit waits until semi-sync is turned off.
+    let (plugin, source) = match Mariadb::is_mysql() {
+        true => ("--plugin-load-add=semisync_source.so", "source"),
+        false => ("", "master"),
+    };
+    let mut rig = Rig::users(plugin);
+    let set = |setting| format!("SET GLOBAL rpl_semi_sync_{source}_{setting}");
+    let settings = [
+        "wait_point = AFTER_SYNC",
+        "timeout = 600000",
+        "enabled = ON",
+    ];
+    rig.database.sql(&settings.map(set).join(";"));
+    assert_invalidates_when_visible(
+        &mut rig,
+        "UPDATE users SET n = 1 WHERE id = 1",
+        &set("enabled = OFF"),
+    );
+}
+
+/// `update` changes user 1, and its commit hangs until `release` is run.
+pub fn assert_invalidates_when_visible<D: Database + Sync>(
+    rig: &mut Rig<D>,
+    update: &str,
+    release: &str,
+) {
+    let Rig {
+        database, redis, ..
+    } = rig;
+    let is_invalidated = |redis: &mut Client| redis.read("CACHE.GET user:1").status == "miss";
+    redis.ok("CACHE.SET user:1 0");
+    std::thread::scope(|scope| {
+        let _release_even_after_a_failure = Defer(|| drop(database.rows(release)));
+        scope.spawn(|| database.rows(update));
+        eventually("the change is read", || is_invalidated(redis));
+        assert_eq!(database.rows("SELECT n FROM users WHERE id = 1"), [["0"]]);
+        redis.ok("CACHE.SET user:1 0");
+    });
+    eventually("the old row goes again", || is_invalidated(redis));
+}
+
+struct Defer<F: FnMut()>(F);
+
+impl<F: FnMut()> Drop for Defer<F> {
+    fn drop(&mut self) {
+        self.0();
+    }
 }
 
 #[test]

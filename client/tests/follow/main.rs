@@ -1,8 +1,11 @@
-//! `cacheguard follow`, between a real MariaDB and real servers.
+//! `cacheguard follow`, between real databases and real servers.
 #![cfg(feature = "cli")]
 
 mod changes;
+mod chaos;
+mod guards;
 mod outages;
+mod postgres;
 mod refusals;
 mod resyncs;
 mod values;
@@ -10,14 +13,79 @@ mod values;
 use std::fs;
 use std::process::Command;
 
-use testkit::{Client, Mariadb, Process, Server, TempDir, eventually, tempdir};
+use testkit::{
+    Client, Mariadb, Postgres, Process, Server, TempDir, eventually, eventually_some, tempdir,
+};
 
 const USERS: &str = "CREATE TABLE users (id int PRIMARY KEY, email varchar(300), n int DEFAULT 0)";
+/// The tests arm this guard themselves, so that they can see what disarms it.
 const CONFIG: &str = r#"
     [[table]]
     name = "users"
     keys = ["user:{id}", "email:{email}"]
-    guards = [{ filter = "users", item = "{id}" }]"#;
+    guards = [{ filter = "users", item = "{id}", build = false }]"#;
+/// The follower builds this one.
+const KEPT: &str = r#"
+    [[table]]
+    name = "users"
+    keys = ["user:{id}"]
+    guards = [{ filter = "users", item = "{id}", error = 1e-9 }]"#;
+const FOLLOWER_BEHIND: &str = "its follower is down or behind";
+
+/// What the tests need from either kind of database.
+trait Database {
+    /// With `USERS`, and ready to be followed.
+    fn with_users() -> Self;
+    fn source(&self) -> String;
+    fn rows(&self, statements: &str) -> Vec<Vec<String>>;
+    /// As in a checkpoint.
+    fn log_end(&self) -> (Option<String>, u64);
+}
+
+impl Database for Mariadb {
+    fn with_users() -> Self {
+        let database = Self::start();
+        database.sql(USERS);
+        database
+    }
+
+    fn source(&self) -> String {
+        self.url()
+    }
+
+    fn rows(&self, statements: &str) -> Vec<Vec<String>> {
+        self.sql(statements)
+    }
+
+    fn log_end(&self) -> (Option<String>, u64) {
+        let (file, offset) = self.binlog_end();
+        (Some(file), offset)
+    }
+}
+
+impl Database for Postgres {
+    fn with_users() -> Self {
+        let database = Self::with(&["wal_level=logical"]);
+        database.sql(&format!(
+            "{USERS}; CREATE PUBLICATION cacheguard_postgres FOR TABLE users"
+        ));
+        database
+    }
+
+    fn source(&self) -> String {
+        self.url()
+    }
+
+    fn rows(&self, statements: &str) -> Vec<Vec<String>> {
+        let cells = |line: &str| line.split('|').map(String::from).collect();
+        self.sql(statements).lines().map(cells).collect()
+    }
+
+    fn log_end(&self) -> (Option<String>, u64) {
+        let end = self.sql("SELECT pg_current_wal_flush_lsn() - '0/0'");
+        (None, end.parse().unwrap())
+    }
+}
 
 struct Follower {
     process: Process,
@@ -26,6 +94,15 @@ struct Follower {
 
 impl Follower {
     fn spawn(source: &str, redis_url: &str, config: &str, arguments: &[&str]) -> Self {
+        Self::spawn_with(source, redis_url, config, |command| command.args(arguments))
+    }
+
+    fn spawn_with(
+        source: &str,
+        redis_url: &str,
+        config: &str,
+        adjust: impl FnOnce(&mut Command) -> &mut Command,
+    ) -> Self {
         let dir = tempdir().unwrap();
         let settle = if config.contains("settle") {
             ""
@@ -44,14 +121,14 @@ impl Follower {
             "60s",
         ]);
         let process = Process::spawn(
-            command.args(arguments).current_dir(&dir),
+            adjust(&mut command).current_dir(&dir),
             &dir.path().join("log"),
         );
         Self { process, dir }
     }
 
-    fn start(database: &Mariadb, redis_url: &str, config: &str) -> Self {
-        let mut follower = Self::spawn(&database.url(), redis_url, config, &[]);
+    fn start(database: &impl Database, redis_url: &str, config: &str) -> Self {
+        let mut follower = Self::spawn(&database.source(), redis_url, config, &[]);
         follower.await_log("following from");
         follower
     }
@@ -77,6 +154,10 @@ impl Follower {
     fn sweeps(&self) -> usize {
         self.log().matches("sweeping").count()
     }
+
+    fn builds(&self) -> usize {
+        self.log().matches("building the guard").count()
+    }
 }
 
 impl Drop for Follower {
@@ -87,28 +168,28 @@ impl Drop for Follower {
     }
 }
 
-/// Waits until the checkpoint on this server is at the end of the binlog.
+/// Waits until the checkpoint on this server is at the end of the log.
 #[track_caller]
-fn await_checkpoint(database: &Mariadb, redis: &mut Client) {
-    let (file, offset) = database.binlog_end();
+fn await_checkpoint(database: &impl Database, redis: &mut Client) {
+    let (file, offset) = database.log_end();
     eventually("the follower catches up", || {
-        let keys = redis.ok("KEYS cacheguard:follow:shop*");
+        let keys = redis.ok("KEYS cacheguard:follow:*");
         keys.array().iter().any(|key| {
             let text = redis.call(["GET", &key.text()]);
             !text.is_nil() && !text.is_error() && {
                 let at: serde_json::Value = serde_json::from_slice(text.bytes()).unwrap();
-                (at["file"].as_str(), at["offset"].as_u64()) >= (Some(&file), Some(offset))
+                (at["file"].as_str(), at["offset"].as_u64()) >= (file.as_deref(), Some(offset))
             }
         })
     });
 }
 
 /// A database, a server and a follower between them.
-struct Rig {
+struct Rig<D = Mariadb> {
     follower: Follower,
     redis: Client,
     server: Server,
-    database: Mariadb,
+    database: D,
 }
 
 impl Rig {
@@ -121,9 +202,11 @@ impl Rig {
         rig.redis.ok("GUARD.ARM users");
         rig
     }
+}
 
-    fn new(database: Mariadb, schema: &str, config: &str) -> Self {
-        database.sql(schema);
+impl<D: Database> Rig<D> {
+    fn new(database: D, schema: &str, config: &str) -> Self {
+        database.rows(schema);
         let server = Server::start();
         Self {
             follower: Follower::start(&database, &server.url(), config),
@@ -150,8 +233,12 @@ impl Rig {
     }
 
     fn cached(&mut self, keys: &str) -> String {
-        let is_hit = |key: &&str| self.redis.read(["CACHE.GET", key]).status == "hit";
-        keys.split(' ').filter(is_hit).collect::<Vec<_>>().join(" ")
+        // After a recovery a value is stale, but still there.
+        let is_kept = |key: &&str| self.redis.read(["CACHE.GET", key]).value.is_some();
+        keys.split(' ')
+            .filter(is_kept)
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 
     /// Caches the keys, runs the statements, and says which keys are left.
@@ -159,12 +246,48 @@ impl Rig {
     fn survivors(&mut self, keys: &str, statements: &str) -> String {
         self.catch_up();
         self.cache(keys);
-        self.database.sql(statements);
+        self.database.rows(statements);
         self.catch_up();
         self.cached(keys)
     }
 
-    fn guard(&mut self, id: u32) -> String {
-        self.redis.text(format!("GUARD.CHECK users {id}"))
+    /// The guard's answer while its follower is caught up, which a busy machine can interrupt.
+    fn guard(&mut self, id: impl std::fmt::Display) -> String {
+        eventually_some("the follower is caught up", || {
+            let answer = self.redis.text(["GUARD.CHECK", "users", &id.to_string()]);
+            let is_open_for_good = self.reason().is_some_and(|why| why != FOLLOWER_BEHIND);
+            (answer != "unguarded" || is_open_for_good).then_some(answer)
+        })
     }
+
+    /// Why the guard is not blocking.
+    fn reason(&mut self) -> Option<String> {
+        if self.redis.ok("GUARD.INFO users").is_nil() {
+            return Some("missing".into());
+        }
+        let info = self.redis.map("GUARD.INFO users");
+        (!info["reason"].is_nil()).then(|| info["reason"].text())
+    }
+
+    /// Waits until the guard is armed and gives this answer.
+    #[track_caller]
+    fn await_guard(&mut self, id: impl std::fmt::Display, answer: &str) {
+        eventually(&format!("{id} is {answer}"), || self.guard(&id) == answer);
+    }
+
+    /// Runs `cacheguard follow` with the option, beside the rig's own follower.
+    fn run(&self, config: &str, option: &str) -> Follower {
+        Follower::spawn(
+            &self.database.source(),
+            &self.server.url(),
+            config,
+            &[option],
+        )
+    }
+}
+
+/// The statement that inserts these users.
+fn insert(ids: std::ops::Range<u32>) -> String {
+    let rows: Vec<_> = ids.map(|id| format!("({id})")).collect();
+    format!("INSERT INTO users (id) VALUES {}", rows.join(","))
 }

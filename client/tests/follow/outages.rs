@@ -1,134 +1,9 @@
 //! Crashes, failovers and resharding leave no stale entry and no blocked row.
 
-use std::collections::HashMap;
-use std::ops::Range;
-
 use cacheguard_client::slot::Shards;
-use testkit::{Client, Cluster, Mariadb, Migration, SLOTS, Sentinels, Server, eventually, slot_of};
+use testkit::{Cluster, Mariadb, Migration, Relay, SLOTS, Sentinels, Server, eventually, slot_of};
 
-use crate::{CONFIG, Follower, Rig, USERS, await_checkpoint};
-
-/// `KEEP` stops a recovery from disarming the guard, so that a lost `GUARD.ADD` blocks its row.
-const ARM: &str = "GUARD.ARM users MINITEMS 0 KEEP";
-const ROUNDS: u32 = 10;
-const IDS_PER_ROUND: u32 = 5000;
-
-/// Round 0 inserts. Each later one makes 10,000 changes: 5,000 inserts, and among the rows of the
-/// round before, which nothing touches again, 3,000 updates, 1,000 new ids and 1,000 deletes.
-fn changes(round: u32) -> Vec<String> {
-    let (new, old) = (
-        round * IDS_PER_ROUND,
-        round.saturating_sub(1) * IDS_PER_ROUND,
-    );
-    let hundred = |step: u32| {
-        let (new, old) = (new + step * 100, old + step * 100);
-        let change = match step % 5 {
-            0 => "DELETE FROM users",
-            1 => "UPDATE users SET id = -id",
-            _ => "UPDATE users SET n = n + 1",
-        };
-        let insert = format!(
-            "INSERT INTO users (id) SELECT seq FROM seq_{new}_to_{}",
-            new + 99
-        );
-        match round {
-            0 => insert,
-            _ => format!(
-                "BEGIN; {insert}; {change} WHERE id BETWEEN {old} AND {}; COMMIT",
-                old + 99
-            ),
-        }
-    };
-    (0..IDS_PER_ROUND / 100).map(hundred).collect()
-}
-
-fn rows(database: &Mariadb) -> HashMap<String, String> {
-    let rows = database.sql("SELECT id, n FROM users").into_iter();
-    rows.map(|row| (row[0].clone(), row[1].clone())).collect()
-}
-
-fn both_signs(ids: Range<u32>) -> Vec<String> {
-    ids.flat_map(|id| [format!("{id}"), format!("-{id}")])
-        .collect()
-}
-
-/// Caches these rows as they are now, missing ones too.
-fn warm(database: &Mariadb, redis: &mut Client, ids: Range<u32>) {
-    let rows = rows(database);
-    let value = |id: &String| rows.get(id).map_or("none", String::as_str);
-    let set = |id: &String| format!("CACHE.SET user:{id} {} PERSIST", value(id));
-    redis.pipeline(both_signs(ids).iter().map(set));
-}
-
-#[test]
-fn a_hundred_thousand_changes_survive_the_death_of_each_party() {
-    let mut rig = Rig::new(Mariadb::start(), USERS, CONFIG);
-    rig.redis.ok("GUARD.CREATE users CAPACITY 100000");
-    rig.redis.ok(ARM);
-    rig.database.sql(&changes(0).join(";"));
-    for round in 1..=ROUNDS {
-        rig.catch_up();
-        let ids = (round - 1) * IDS_PER_ROUND..(round + 1) * IDS_PER_ROUND;
-        warm(&rig.database, &mut rig.redis, ids);
-        // A crash takes Redis back to here, with every entry that the round makes stale.
-        rig.redis.ok("SAVE");
-        let changes = changes(round);
-        let (first, second) = changes.split_at(changes.len() / 2);
-        rig.database.sql(&first.join(";"));
-        if round % 2 == 0 {
-            rig.catch_up();
-        }
-        let is_killed = |party: u32| round % 3 == party || round > 6;
-        if is_killed(0) {
-            assert_eq!(rig.follower.sweeps(), usize::from(round == 3));
-            rig.follower.process.kill();
-        }
-        if is_killed(1) {
-            rig.server.kill();
-        }
-        if is_killed(2) {
-            rig.database.restart();
-        }
-        rig.database.sql(&second.join(";"));
-        if is_killed(1) {
-            rig.server.restart();
-            rig.redis = rig.server.client();
-        }
-        if is_killed(0) {
-            rig.restart_follower(CONFIG);
-        }
-        rig.catch_up();
-        assert_nothing_is_stale_or_blocked(&mut rig, round);
-    }
-    assert_eq!(rig.follower.sweeps(), 0, "a rewind is enough");
-}
-
-fn assert_nothing_is_stale_or_blocked(rig: &mut Rig, round: u32) {
-    let rows = rows(&rig.database);
-    let first_round = if round == ROUNDS { 0 } else { round - 1 };
-    let ids = both_signs(first_round * IDS_PER_ROUND..(round + 1) * IDS_PER_ROUND);
-    let reads = ids
-        .iter()
-        .map(|id| format!("GUARD.GET users user:{id} {id}"));
-    let mut statuses = HashMap::<String, u32>::new();
-    for (id, reply) in ids.iter().zip(rig.redis.pipeline(reads)) {
-        let (read, row) = (reply.read(), rows.get(id).map(String::as_str));
-        match read.status.as_str() {
-            "hit" => assert_eq!(
-                read.value.as_deref(),
-                row.or(Some("none")),
-                "user:{id} is stale"
-            ),
-            "blocked" => assert_eq!(row, None, "user {id} is blocked"),
-            other => assert_eq!(other, "miss"),
-        }
-        *statuses.entry(read.status).or_default() += 1;
-    }
-    assert!(
-        statuses["hit"] > IDS_PER_ROUND,
-        "untouched entries are gone: {statuses:?}"
-    );
-}
+use crate::{CONFIG, Follower, Rig, USERS, await_checkpoint, insert};
 
 #[test]
 fn a_restart_between_two_heartbeats_is_noticed() {
@@ -157,17 +32,53 @@ fn a_sentinel_failover_is_followed_and_what_it_lost_is_applied_again() {
     cut_off(&sentinels.replica, &sentinels.primary);
     database.sql("INSERT INTO users (id) VALUES (1)");
     await_checkpoint(&database, &mut old);
-    assert_eq!(new.read("CACHE.GET user:1").status, "hit");
+    assert_eq!(new.read("CACHE.GET user:1").value.as_deref(), Some("old"));
     sentinels.fail_over();
     // The Sentinels have closed its connections.
     let mut new = sentinels.primary.client();
     await_checkpoint(&database, &mut new);
     let statuses = ["user:1", "user:2"].map(|key| new.read(["CACHE.GET", key]).status);
-    assert_eq!(statuses, ["miss", "hit"]);
+    assert_eq!(statuses, ["miss", "stale"]);
     assert_eq!(follower.sweeps(), 1, "only the one at the start");
+
+    sentinels.kill_sentinels();
+    database.sql("INSERT INTO users (id) VALUES (2)");
+    await_checkpoint(&database, &mut new);
+    assert_eq!(new.read("CACHE.GET user:2").status, "miss");
 }
 
-fn cut_off(replica: &Server, primary: &Server) {
+#[test]
+fn a_demoted_database_is_waited_out_and_left_when_its_address_moves() {
+    let (old, new) = (Mariadb::start(), Mariadb::with("--server-id=2"));
+    let (server, address) = (Server::start(), Relay::to_port(old.port()));
+    let source = old
+        .url()
+        .replace(&old.port().to_string(), &address.port().to_string());
+    old.sql(USERS);
+    new.sql(USERS);
+    let mut follower = Follower::spawn(&source, &server.url(), CONFIG, &[]);
+    follower.await_log("following from");
+    let mut redis = server.client();
+    redis.ok("CACHE.SET user:1 old");
+    new.sql("INSERT INTO users (id) VALUES (1)");
+    address.redirect(new.port());
+    follower.await_log("leads to another server");
+    eventually("it is swept", || {
+        redis.read("CACHE.GET user:1").status == "miss"
+    });
+
+    // Its `read_only` is off.
+    new.point_at(&old);
+    follower.await_log("turn log_slave_updates on; trying again");
+    Follower::spawn(&source, &server.url(), CONFIG, &["--check"]).assert_stops(2, "is a replica");
+    redis.ok("CACHE.SET user:2 old");
+    new.sql("RESET REPLICA ALL; INSERT INTO users (id) VALUES (2)");
+    eventually("it follows again", || {
+        redis.read("CACHE.GET user:2").status == "miss"
+    });
+}
+
+pub fn cut_off(replica: &Server, primary: &Server) {
     replica.client().ok("CONFIG SET masterauth wrong");
     primary.client().ok("CLIENT KILL TYPE replica");
 }
@@ -208,7 +119,7 @@ fn a_cluster_is_rewound_for_the_one_node_that_lost_writes() {
         let (mut redis, shards) = (cluster.client(), Shards::new("users").unwrap());
         for id in 0..200 {
             let key = format!("user:{id}");
-            let is_cached = redis.ok(["CACHE.GET", &key]).read().status == "hit";
+            let is_cached = redis.ok(["CACHE.GET", &key]).read().value.is_some();
             let shard = String::from_utf8(shards.for_key(key.as_bytes())).unwrap();
             let is_known = redis.ok(format!("GUARD.EXISTS {shard} {id}")) == 1;
             assert_eq!((is_cached, is_known), (id >= 100, id < 100), "{key}");
@@ -218,7 +129,7 @@ fn a_cluster_is_rewound_for_the_one_node_that_lost_writes() {
     cache(&cluster);
     let (doomed, heir) = (0, cluster.replica_of(0));
     cut_off(&cluster.nodes[heir], &cluster.nodes[doomed]);
-    database.sql("INSERT INTO users (id) SELECT seq FROM seq_0_to_99");
+    database.sql(&insert(0..100));
     catch_up(&cluster);
     follower.process.pause();
     cluster.kill(doomed);
@@ -227,7 +138,7 @@ fn a_cluster_is_rewound_for_the_one_node_that_lost_writes() {
     let lost = cluster
         .client()
         .ok(format!("CACHE.GET user:{}", lost.unwrap()));
-    assert_eq!(lost.read().status, "hit", "the failover lost nothing");
+    assert_eq!(lost.read().status, "stale", "the failover lost nothing");
     follower.process.resume();
     catch_up(&cluster);
     assert_applied(&cluster);

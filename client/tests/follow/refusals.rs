@@ -2,7 +2,7 @@
 
 use testkit::{Mariadb, Server};
 
-use crate::{CONFIG, Follower, USERS};
+use crate::{CONFIG, Follower, KEPT, USERS};
 
 #[test]
 fn a_bad_configuration_is_refused_with_its_cause() {
@@ -13,6 +13,7 @@ fn a_bad_configuration_is_refused_with_its_cause() {
          CREATE VIEW seen AS SELECT * FROM t",
     );
     let key = |template: &str| format!("[[table]]\nname = 't'\nkeys = ['{template}']");
+    let guard = |rest: &str| key("k") + &format!("\nguards = [{{ filter = 'f', {rest} }}]");
     let cases = [
         (key("k:{nope}"), "there is no column \"nope\", only id, f"),
         (key("k:{f}"), "f is float"),
@@ -31,10 +32,23 @@ fn a_bad_configuration_is_refused_with_its_cause() {
             key("k").replace("'t'", "'gone'"),
             "there is no table shop.gone",
         ),
+        (guard("item = 'id'"), "names no column"),
+        (guard("item = '{name}'"), "write {name:stored} if"),
         (
-            key("k") + "\nguards = [{ filter = 'f', item = 'id' }]",
-            "names no column",
+            guard("item = '{id}', query = 'SELECT 1', build = false"),
+            "but `build = false`",
         ),
+        (
+            guard("item = '{id}:{name:lower}', query = 'SELECT 1'"),
+            "name more",
+        ),
+        (
+            guard("item = '{id}' }, { filter = 'f', item = '{id}', build = false"),
+            "differ in",
+        ),
+        (format!("rewind = '1m'\n{}", key("k")), "is for PostgreSQL"),
+        (format!("name = ''\n{}", key("k")), "1 to 128 bytes"),
+        (guard("item = '{id}', error = 0.9"), "from 1e-9 to 0.5"),
         (String::new(), "there is no [[table]]"),
     ];
     for (config, cause) in cases {
@@ -72,11 +86,12 @@ fn the_documented_privileges_are_needed_and_enough() {
          ALTER TABLE users ADD FOREIGN KEY (n) REFERENCES teams (id) ON DELETE SET NULL"
     ));
     let source = database.url().replace("root", "f:secret");
-    let check = || Follower::spawn(&source, &server.url(), CONFIG, &["--check"]);
+    let check = || Follower::spawn(&source, &server.url(), KEPT, &["--check"]);
     for privilege in [
         "SELECT ON shop.*",
         "REPLICATION CLIENT ON *.*",
         "REPLICATION SLAVE ON *.*",
+        "PROCESS ON *.*",
     ] {
         let mut refused = check();
         refused.assert_stops(77, "denied");
@@ -88,13 +103,13 @@ fn the_documented_privileges_are_needed_and_enough() {
     assert_eq!(redis.int("DBSIZE"), 0);
 
     redis.ok("ACL SETUSER f on >pw ~* +cache.invalidate +scan +type +info +eval +get +set +del");
-    for verb in ["add", "create", "info", "disarm", "rebuild", "cancel"] {
+    for verb in "add create info exists disarm rebuild load arm cancel".split(' ') {
         redis.ok(format!("ACL SETUSER f +guard.{verb}"));
     }
-    redis.pipeline(["SET user:1 old", "SET email:a:b old", "GUARD.REBUILD users"]);
-    let mut follower =
-        Follower::spawn(&source, &server.url().replace("//", "//f:pw@"), CONFIG, &[]);
-    follower.await_log("following from");
+    redis.ok("ACL SETUSER f +cacheguard.heartbeat +cacheguard.followers");
+    redis.pipeline(["SET user:1 old", "SET email:a:b old"]);
+    let mut follower = Follower::spawn(&source, &server.url().replace("//", "//f:pw@"), KEPT, &[]);
+    follower.await_log("is armed with 0 rows");
     database.sql("INSERT INTO users (id, n) VALUES (1, NULL)");
     crate::await_checkpoint(&database, &mut redis);
     assert_eq!(redis.int("GUARD.EXISTS users 1"), 1);

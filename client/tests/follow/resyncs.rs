@@ -46,12 +46,14 @@ fn unlogged_changes_sweep_the_keys_and_disarm_only_if_rows_may_have_appeared() {
 }
 
 #[test]
-fn a_resync_cancels_a_load_that_is_under_way() {
+fn a_resync_cancels_a_load_that_is_under_way_even_on_a_full_server() {
     let mut rig = Rig::users("");
     let token = rig.redis.int("GUARD.REBUILD users");
+    rig.redis.ok("CONFIG SET maxmemory 1");
     rig.database
         .sql("SET binlog_format = STATEMENT; INSERT INTO users (id) VALUES (8)");
-    rig.catch_up();
+    rig.await_guard(1000, "unguarded");
+    rig.redis.ok("CONFIG SET maxmemory 0");
     let refusal = rig
         .redis
         .error(format!("GUARD.ARM users TOKEN {token} MINITEMS 0"));
@@ -103,8 +105,14 @@ fn a_binlog_that_was_reset_is_not_taken_for_the_old_one() {
     rig.follower.process.kill();
     rig.cache(KEYS);
     // The new file has the old name and, at the checkpoint's offset, the start of a transaction.
-    rig.database
-        .sql("DO sleep(1); DROP DATABASE shop; RESET MASTER; CREATE DATABASE shop");
+    let log = if Mariadb::is_mysql() {
+        "BINARY LOGS AND GTIDS"
+    } else {
+        "MASTER"
+    };
+    rig.database.sql(&format!(
+        "DO sleep(1); DROP DATABASE shop; RESET {log}; CREATE DATABASE shop"
+    ));
     rig.database.sql(USERS);
     rig.database
         .sql("INSERT INTO users (id, email) VALUES (7, 'x'), (8, 'y'), (9, 'z')");
@@ -149,9 +157,24 @@ fn a_cascade_from_any_ancestor_sweeps_the_child() {
     assert_eq!(rig.survivors(KEYS, harmless), KEYS);
     assert_sweeps(
         &mut rig,
-        "UPDATE teams SET id = 1000 WHERE id = 2",
+        "UPDATE teams SET id = 500 WHERE id = 2",
         "unguarded",
     );
+    assert_sweeps(&mut rig, "DELETE FROM firms", "blocked");
+
+    // As an online schema tool swaps a table.
+    let teams = &rig.database.sql("SHOW CREATE TABLE teams");
+    let teams = teams
+        .iter()
+        .map(|line| line[line.len() - 1].as_str())
+        .collect::<String>();
+    rig.database
+        .sql("SET foreign_key_checks = 0; DROP TABLE teams");
+    rig.catch_up();
+    rig.database.sql(&format!(
+        "{teams}; INSERT INTO firms VALUES (1, 'a'); INSERT INTO teams VALUES (1, 1), (2, 1)"
+    ));
+    assert_sweeps(&mut rig, "DELETE FROM teams WHERE id = 1", "blocked");
     assert_sweeps(&mut rig, "DELETE FROM firms", "blocked");
 }
 

@@ -2,9 +2,9 @@
 
 use testkit::Mariadb;
 
-use crate::Rig;
+use crate::{Database, Rig};
 
-/// A type, values for it, and the style.
+/// A type, values for it, and the style. Only MariaDB has the last.
 const KEY_COLUMNS: &[(&str, &str, &str)] = &[
     ("tinyint", "-128|-1|0|127", ""),
     ("tinyint unsigned", "255|128", ""),
@@ -41,27 +41,35 @@ const UUIDS: &str = "'123e4567-e89b-12d3-a456-426614174000'|'f47ac10b-58cc-4372-
 
 /// Every other type, to be stepped over on the way to the key.
 const OTHER_COLUMNS: &str = "a float DEFAULT 1, b double DEFAULT 1, c year DEFAULT 2027, \
-    d time(3) DEFAULT '1:2:3', e timestamp(6) DEFAULT now(), f datetime(1) DEFAULT now(), \
-    g bit(9) DEFAULT 1, h bit(8) DEFAULT 1, i set('a','b') DEFAULT 'a', j json DEFAULT '[1]', \
-    k point DEFAULT point(1, 2), l inet6 DEFAULT '::1', m varchar(300) COMPRESSED DEFAULT 'x', \
-    n blob COMPRESSED DEFAULT 'x', o int, p int AS (1) VIRTUAL, q int INVISIBLE DEFAULT 1";
+    d time(3) DEFAULT '1:2:3', e timestamp(6) DEFAULT now(6), f datetime(1) DEFAULT now(1), \
+    g bit(9) DEFAULT 1, h bit(8) DEFAULT 1, i set('a','b') DEFAULT 'a', j json DEFAULT ('[1]'), \
+    k point DEFAULT (point(1, 2)), o int, p int AS (1) VIRTUAL, q int INVISIBLE DEFAULT 1";
+const MARIADB_COLUMNS: &str = "l inet6 DEFAULT '::1', m varchar(300) COMPRESSED DEFAULT 'x', \
+    n blob COMPRESSED DEFAULT 'x'";
+const UUID_TEXT: &str = "insert(insert(insert(insert(lower(hex(v)), \
+    21, 0, '-'), 17, 0, '-'), 13, 0, '-'), 9, 0, '-')";
 
 #[test]
 fn every_supported_type_gives_the_databases_own_text() {
+    let (columns, own) = match Mariadb::is_mysql() {
+        true => (&KEY_COLUMNS[..KEY_COLUMNS.len() - 1], "l int"),
+        false => (KEY_COLUMNS, MARIADB_COLUMNS),
+    };
     let (mut schema, mut config) = (String::new(), String::new());
-    for (n, (kind, _, style)) in KEY_COLUMNS.iter().enumerate() {
-        schema += &format!("CREATE TABLE t{n} ({OTHER_COLUMNS}, v {kind});");
-        config += &format!("[[table]]\nname = 't{n}'\nkeys = ['{{{{{n}}}}}:{{v{style}}}.']\n");
+    for (n, (kind, _, style)) in columns.iter().enumerate() {
+        schema += &format!("CREATE TABLE t{n} ({OTHER_COLUMNS}, {own}, v {kind});");
+        let is_text = style.is_empty() && (kind.contains("char") || kind.contains("text"));
+        config += &table(n, if is_text { ":stored" } else { style });
     }
     let mut rig = Rig::new(Mariadb::start(), &schema, &config);
     let mut session = rig.database.session();
     let mut keys = Vec::new();
     session.run("BEGIN");
-    for (n, (_, values, style)) in KEY_COLUMNS.iter().enumerate() {
+    for (n, (_, values, style)) in columns.iter().enumerate() {
         let text = match *style {
             ":lower" => "lower(v)",
             ":hex" => "lower(hex(v))",
-            ":uuid" => "CAST(hex(v) AS uuid)",
+            ":uuid" => UUID_TEXT,
             _ => "v",
         };
         session.run(&format!(
@@ -71,15 +79,39 @@ fn every_supported_type_gives_the_databases_own_text() {
         let rows = session.run(&format!("SELECT {text} FROM t{n}"));
         keys.extend(rows.iter().map(|row| format!("{{{n}}}:{}.", row[0])));
     }
-    rig.redis
-        .pipeline(keys.iter().map(|key| ["CACHE.SET", key, "old"]));
-    session.run("COMMIT");
-    rig.catch_up();
-    keys.retain(|key| rig.redis.read(["CACHE.GET", key]).status == "hit");
-    assert_eq!(keys, [""; 0]);
+    assert_spelled_alike(&mut rig, &keys, |_| drop(session.run("COMMIT")));
     assert_eq!(
         rig.follower.sweeps(),
-        KEY_COLUMNS.len(),
+        columns.len(),
         "only those at the start"
     );
+}
+
+/// Table `t{n}` has keys and items like `{7}:value.`.
+pub fn table(n: usize, style: &str) -> String {
+    let template = format!("{{{{{n}}}}}:{{v{style}}}.");
+    format!(
+        "[[table]]\nname = 't{n}'\nkeys = ['{template}']\n\
+         guards = [{{ filter = 'users', item = '{template}' }}]\n"
+    )
+}
+
+/// The log and a scan must both give these keys for the rows that `commit` makes.
+pub fn assert_spelled_alike<D: Database>(
+    rig: &mut Rig<D>,
+    keys: &[String],
+    commit: impl FnOnce(&D),
+) {
+    rig.redis
+        .pipeline(keys.iter().map(|key| ["CACHE.SET", key, "old"]));
+    commit(&rig.database);
+    rig.catch_up();
+    for key in keys {
+        assert_eq!(rig.redis.read(["CACHE.GET", key]).status, "miss", "{key}");
+    }
+    rig.redis.ok("DEL users");
+    rig.await_guard("nobody", "blocked");
+    for key in keys {
+        assert_eq!(rig.guard(key), "pass", "{key}");
+    }
 }

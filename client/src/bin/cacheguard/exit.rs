@@ -9,7 +9,7 @@ use clap::error::{ContextKind, ContextValue};
 pub const HELP: &str = "\
 Exit status:
   0   done
-  1   failed, or a guard is not blocking
+  1   failed, a guard is not blocking, or a follower is down
   2   bad options, URL or configuration
   65  bad input data
   69  a server cannot be reached, or has just recovered; try again later

@@ -20,6 +20,9 @@ pub struct GuardInfo {
     pub estimated_error: f64,
     pub rebuild_due: bool,
     pub rebuilding: bool,
+    pub rebuild_items: u64,
+    /// The follower that it is tied to.
+    pub follower: Option<String>,
 }
 
 impl GuardInfo {
@@ -47,11 +50,17 @@ impl GuardInfo {
             estimated_error: take(&mut fields, "estimated-error")?,
             rebuild_due: take(&mut fields, "rebuild-due")?,
             rebuilding: take(&mut fields, "rebuilding")?,
+            rebuild_items: take::<Option<_>>(&mut fields, "rebuild-items")?.unwrap_or(0),
+            follower: take(&mut fields, "follower")?,
         }))
     }
 }
 
-fn take<T: FromRedisValue>(fields: &mut HashMap<String, Value>, name: &str) -> anyhow::Result<T> {
+/// Removes a field from a reply that is a map.
+pub fn take<T: FromRedisValue>(
+    fields: &mut HashMap<String, Value>,
+    name: &str,
+) -> anyhow::Result<T> {
     let value = fields.remove(name).unwrap_or(Value::Nil);
-    from_redis_value(value).with_context(|| format!("unexpected {name} in GUARD.INFO"))
+    from_redis_value(value).with_context(|| format!("unexpected {name} in a reply"))
 }

@@ -2,7 +2,7 @@
 
 use cacheguard_client::slot::{self, Shards};
 use serde_json::json;
-use testkit::{Server, cmd};
+use testkit::{Server, cmd, eventually, eventually_some};
 
 use super::*;
 
@@ -82,4 +82,47 @@ fn shards_count_as_one_guard_that_needs_them_all() {
         );
         assert_eq!(report["guards"][1]["filters"], slot::COUNT);
     }
+}
+
+#[test]
+fn followers_are_listed_and_a_dead_one_fails_the_check() {
+    let server = Server::start();
+    let mut client = server.client();
+    let mut await_state = |heartbeat: Option<&str>, status: i32, state: &str| {
+        eventually(state, || {
+            heartbeat.map(|words| client.ok(format!("CACHEGUARD.HEARTBEAT shop {words}")));
+            let (exit, report) = report(&server.url(), "");
+            let shown = report["followers"][0]["state"].as_str().unwrap_or("none");
+            (exit, shown) == (status, state)
+        });
+    };
+    await_state(Some("20"), 0, "following");
+    await_state(Some("60000"), 0, "behind");
+    await_state(None, 1, "down");
+    let text = expect(1, &mut cacheguard(&server.url(), "status")).stdout;
+    assert!(
+        text.contains("60.0 s") && text.trim().ends_with("s ago  DOWN"),
+        "{text}"
+    );
+    await_state(Some("0 RETIRE"), 0, "none");
+}
+
+#[test]
+fn a_guard_that_finds_itself_wrong_fails_the_check() {
+    let server = Server::start();
+    let mut client = server.client();
+    client.pipeline(["GUARD.ADD users 1", "GUARD.ARM users"]);
+    let token = eventually_some("a blocked read is let through", || {
+        let reads = client.pipeline(["CACHE.LOCKGET user:2 GUARD users 2"; 100]);
+        let mut reads = reads.iter().map(|reply| reply.read());
+        reads
+            .find(|read| read.status == "load")
+            .map(|read| read.token())
+    });
+    client.ok(format!("CACHE.FILL user:2 {token} row"));
+    let (status, report) = report(&server.url(), "users");
+    assert_eq!(
+        (status, &report["guards"][0]["faults"]),
+        (1, &json!({"a row was missing": 1}))
+    );
 }

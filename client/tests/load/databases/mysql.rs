@@ -60,11 +60,7 @@ fn a_replica_is_refused_even_if_it_is_writable() {
         query(&server, &url, "SELECT 1", options)
     };
     load("app", &[]).assert(0, "armed");
-    let (port, (file, offset)) = (primary.port(), primary.binlog_end());
-    replica.sql(&format!(
-        "CHANGE MASTER TO MASTER_HOST = '127.0.0.1', MASTER_PORT = {port}, MASTER_USER = 'root', \
-         MASTER_LOG_FILE = '{file}', MASTER_LOG_POS = {offset}"
-    ));
+    replica.point_at(&primary);
     load("root", &[]).assert(2, "is a replica");
     replica.sql("START REPLICA");
     load("app", &[]).assert(2, "is a replica");

@@ -1,5 +1,6 @@
 //! Applies changes to Redis.
 
+use std::cell::RefCell;
 use std::collections::HashSet;
 use std::time::Duration;
 
@@ -20,9 +21,9 @@ const NEW_SHARD_CAPACITY: u64 = 64;
 pub struct Cache {
     pub connection: Connection,
     pub settle: Duration,
-    pub log: Log,
-    known_shards: HashSet<Vec<u8>>,
-    errors_logged: HashSet<String>,
+    log: Log,
+    known_shards: RefCell<HashSet<Vec<u8>>>,
+    errors_logged: RefCell<HashSet<String>>,
 }
 
 impl Cache {
@@ -31,16 +32,18 @@ impl Cache {
             connection,
             settle,
             log,
-            known_shards: HashSet::new(),
-            errors_logged: HashSet::new(),
+            known_shards: RefCell::default(),
+            errors_logged: RefCell::default(),
         }
     }
 
     /// Returns once Redis has acknowledged the keys and the items.
-    pub async fn apply(&mut self, changes: &Changes) -> Result<(), Error> {
+    pub async fn apply(&self, changes: &Changes) -> Result<(), Error> {
         let mut requests = Vec::with_capacity(changes.keys.len() + changes.items.len());
         for (filter, items) in &changes.items {
-            if changes.shards.contains(filter) && self.known_shards.insert(filter.clone()) {
+            if changes.shards.contains(filter)
+                && self.known_shards.borrow_mut().insert(filter.clone())
+            {
                 let create = Request::keyed("GUARD.CREATE", filter).arg("CAPACITY");
                 requests.push((filter, create.arg(NEW_SHARD_CAPACITY)));
             }
@@ -49,8 +52,7 @@ impl Cache {
         }
         requests.extend(changes.keys.iter().map(|key| (key, self.invalidation(key))));
         let (keys, requests): (Vec<_>, Vec<_>) = requests.into_iter().unzip();
-        let connection = self.connection.clone();
-        let batches = pipeline::batches(&connection, &requests, REQUESTS_PER_PIPELINE);
+        let batches = pipeline::batches(&self.connection, &requests, REQUESTS_PER_PIPELINE);
         let mut outcomes = batches.flat_map(stream::iter).zip(stream::iter(keys));
         while let Some((outcome, key)) = outcomes.next().await {
             outcome
@@ -67,11 +69,11 @@ impl Cache {
 
     /// Ignores the errors that leave nothing stale, so that one key can't stall the others: a key
     /// of another type is not a cache entry, and a guard that is out of memory disarms itself.
-    pub fn ignore_if_harmless(&mut self, error: Error, key: &[u8]) -> Result<(), Error> {
+    pub fn ignore_if_harmless(&self, error: Error, key: &[u8]) -> Result<(), Error> {
         let Some(code @ ("WRONGTYPE" | "OOM")) = error.code() else {
             return Err(error);
         };
-        if self.errors_logged.insert(code.into()) {
+        if self.errors_logged.borrow_mut().insert(code.into()) {
             let key = key.escape_ascii();
             self.log
                 .write(format!("skipping {key}, and any more like it: {error}"));

@@ -1,12 +1,11 @@
-//! The invalidations, guard items and resyncs that a batch of binlog events calls for.
+//! The invalidations, guard items and resyncs that a batch of log events calls for.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use super::rows::{ColumnFormat, Image};
-use super::schema::{Guard, Table};
-use super::template::Unreadable;
+use super::schema::{Entry, Guard, Table};
+use super::template::{Row, Unreadable};
 
-/// What must be resynced when a table has changed in ways that the binlog doesn't show.
+/// What must be resynced when a table has changed in ways that the log doesn't show.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum ResyncScope {
     /// Rows changed or vanished.
@@ -27,6 +26,8 @@ pub struct Changes {
     /// Which keys of `items` are shards.
     pub shards: HashSet<Vec<u8>>,
     pub resyncs: Resyncs,
+    /// A definition has changed, though perhaps no row.
+    pub schema_changed: bool,
     pub rows: u64,
 }
 
@@ -35,12 +36,11 @@ impl Changes {
     pub fn add_row(
         &mut self,
         table: &Table,
-        layout: &[ColumnFormat],
-        [old, new]: [Option<&Image>; 2],
+        [old, new]: [Option<&impl Row>; 2],
     ) -> Result<(), Unreadable> {
         self.rows += 1;
         for guard in &table.guards {
-            let entry = |image: Option<_>| image.map_or(Ok(None), |row| entry(guard, row, layout));
+            let entry = |image: Option<_>| image.map_or(Ok(None), |row| guard.entry(row));
             if let Some(added) = entry(new)?
                 && entry(old).ok().flatten().as_ref() != Some(&added)
             {
@@ -49,13 +49,13 @@ impl Changes {
         }
         for key in &table.keys {
             for image in [old, new].into_iter().flatten() {
-                self.keys.extend(key.render(image, layout)?);
+                self.keys.extend(key.render(image)?);
             }
         }
         Ok(())
     }
 
-    fn add_item(&mut self, guard: &Guard, [filter, item]: [Vec<u8>; 2]) {
+    pub fn add_item(&mut self, guard: &Guard, [filter, item]: Entry) {
         if guard.shards.is_some() {
             self.shards.insert(filter.clone());
         }
@@ -73,6 +73,11 @@ impl Changes {
         }
     }
 
+    /// Whether the schema must be read again before any further event.
+    pub fn needs_schema(&self) -> bool {
+        self.schema_changed || !self.resyncs.is_empty()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.rows == 0 && self.resyncs.is_empty()
     }
@@ -88,17 +93,4 @@ impl Changes {
         }
         self.rows += other.rows;
     }
-}
-
-/// The filter and the item that stand for a row.
-fn entry(
-    guard: &Guard,
-    row: &Image,
-    layout: &[ColumnFormat],
-) -> Result<Option<[Vec<u8>; 2]>, Unreadable> {
-    let filter = match &guard.shards {
-        Some((shards, key)) => key.render(row, layout)?.map(|key| shards.for_key(&key)),
-        None => Some(guard.filter.clone().into()),
-    };
-    Ok(filter.zip(guard.item.render(row, layout)?).map(Into::into))
 }

@@ -1,4 +1,4 @@
-//! Stores the applied binlog position on every primary, beside the writes that it covers.
+//! Stores the applied log position on every primary, beside the writes that it covers.
 //!
 //! A crash or a failover loses only a server's latest writes, so if a checkpoint survives, so does
 //! everything before it. That holds only if no checkpoint is written to a server that has recovered
@@ -7,17 +7,15 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, ensure};
 use cacheguard_client::redis::{cmd, from_redis_value_ref};
 use cacheguard_client::slot::{self, Shards};
-use cacheguard_client::{Connection, Error, Node, Request};
-use futures_util::future::try_join_all;
+use cacheguard_client::{Connection, Node, Request};
 use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 
-use super::binlog::ResumePoint;
-use super::cache::Cache;
+use super::position::ResumePoint;
 use super::schema::Rules;
+use super::session::Shared;
 use crate::pipeline;
 
 /// Writes the checkpoint if the replication id is a known one. The `GET` also keeps the key from
@@ -40,7 +38,6 @@ pub struct Checkpoint {
 pub struct Checkpoints {
     connection: Connection,
     name: String,
-    replication_ids: Vec<String>,
     /// The slots that hold a checkpoint. They follow each primary's last slot as slots move.
     slots: Vec<u16>,
 }
@@ -56,12 +53,11 @@ impl Checkpoints {
     pub async fn open(
         connection: &Connection,
         name: &str,
+        mut nodes: Vec<Node>,
     ) -> anyhow::Result<(Self, StoredCheckpoints)> {
-        let mut nodes = connection.primaries().await?;
         let mut this = Self {
             connection: connection.clone(),
             name: format!("cacheguard:follow:{name}"),
-            replication_ids: replication_ids(&nodes).await?,
             slots: Vec::new(),
         };
         let stored = this.read_all().await?;
@@ -102,19 +98,13 @@ impl Checkpoints {
     pub async fn store(
         &mut self,
         checkpoint: &Checkpoint,
-        cache: &mut Cache,
+        shared: &Shared<'_>,
     ) -> anyhow::Result<()> {
-        let nodes = self.connection.primaries().await?;
-        let ids = replication_ids(&nodes).await?;
-        ensure!(
-            self.replication_ids.iter().all(|id| ids.contains(id)),
-            "a Redis primary has restarted or been replaced, and may have lost writes"
-        );
-        self.replication_ids = ids;
+        let nodes = shared.primaries.unchanged().await?;
         let slots = self.last_slots(&nodes);
         let (text, ids) = (
             serde_json::to_string(checkpoint)?,
-            self.replication_ids.join(" "),
+            shared.primaries.replication_ids(),
         );
         let stores = slots.iter().map(|&slot| {
             let key = self.key(slot);
@@ -127,10 +117,16 @@ impl Checkpoints {
         for outcome in self.connection.pipeline(&requests).await {
             outcome
                 .map(drop)
-                .or_else(|error| cache.ignore_if_harmless(error, self.name.as_bytes()))?;
+                .or_else(|error| shared.cache.ignore_if_harmless(error, self.name.as_bytes()))?;
         }
         self.slots = slots;
         Ok(())
+    }
+
+    pub async fn delete(self) -> anyhow::Result<()> {
+        let delete = |&slot| Request::keyed("DEL", self.key(slot));
+        let requests: Vec<_> = self.slots.iter().map(delete).collect();
+        Ok(pipeline::run(&self.connection, &requests).await?)
     }
 
     /// Each primary's last slot, which is the least likely to move: resharding takes the first
@@ -158,13 +154,12 @@ impl Checkpoints {
     }
 }
 
-/// `None` as well if they come from different database servers, whose positions don't compare.
+/// `None` as well if they come from different logs, whose positions don't compare.
 fn oldest(mut checkpoints: impl Iterator<Item = Checkpoint>) -> Option<Checkpoint> {
     let first = checkpoints.next()?;
     checkpoints.try_fold(first, |one, other| {
-        let same_server =
-            one.resume_point.identity.server_id == other.resume_point.identity.server_id;
-        same_server.then(|| Checkpoint {
+        let same_log = one.resume_point.is_in_log_of(&other.resume_point);
+        same_log.then(|| Checkpoint {
             rules: &one.rules & &other.rules,
             resume_point: std::cmp::min_by_key(
                 one.resume_point,
@@ -173,18 +168,4 @@ fn oldest(mut checkpoints: impl Iterator<Item = Checkpoint>) -> Option<Checkpoin
             ),
         })
     })
-}
-
-async fn replication_ids(nodes: &[Node]) -> anyhow::Result<Vec<String>> {
-    let ask = async |node: &Node| -> Result<String, Error> {
-        node.query(cmd("INFO").arg("replication")).await
-    };
-    let infos = try_join_all(nodes.iter().map(ask)).await?;
-    let id = |info: &String| {
-        let id = info
-            .lines()
-            .find_map(|line| line.strip_prefix("master_replid:"));
-        id.map(String::from).context("INFO has no master_replid")
-    };
-    infos.iter().map(id).collect()
 }

@@ -1,29 +1,35 @@
-//! The follower's main loop. A session runs from the stored checkpoint until Redis or the database
-//! fails.
+//! A session runs from the stored checkpoint until Redis or the database fails. Beside its main
+//! loop run the `monitor`, the `heartbeat` and the care of the `guards`, all on one thread.
 
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::convert::Infallible;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use cacheguard_client::{Connection, Node};
-use futures_util::FutureExt;
-use tokio::time::timeout;
+use futures_util::{FutureExt, TryFutureExt};
+use tokio::time::{sleep, timeout};
 
-use super::binlog::{Binlog, FileIdentity, Gap, Position};
 use super::cache::Cache;
 use super::changes::{ResyncScope, Resyncs};
-use super::checkpoint::{Checkpoint, Checkpoints, StoredCheckpoints};
+use super::checkpoint::{Checkpoint, Checkpoints};
 use super::config::Config;
+use super::guards::{self, NextIds};
+use super::lag::Lag;
+use super::position::{Gap, Position};
+use super::primaries::Primaries;
 use super::schema::{Rules, Schema};
-use super::translate::Translator;
-use super::{Log, sweep};
+use super::source::{Database, Reader, with_timeout};
+use super::visibility::{Batch, Invisible, Snapshot};
+use super::{Log, heartbeat, monitor, sweep};
 use crate::exit::Exit;
 
 const ROWS_PER_BATCH: u64 = 2048;
 const EVENTS_PER_BATCH: usize = 16_384;
 const CHECKPOINT_EVERY: Duration = Duration::from_millis(200);
-/// An idle database sends heartbeats, so this much silence is a dead connection.
-const DATABASE_TIMEOUT: Duration = Duration::from_secs(30);
+/// How often to ask whether a transaction has become visible.
+const VISIBILITY_POLL: Duration = Duration::from_millis(10);
 
 /// The state that is kept from one session to the next.
 pub struct Follower<'a> {
@@ -33,22 +39,48 @@ pub struct Follower<'a> {
     connection: Option<Connection>,
     log: Log,
     from_now: bool,
-    schema: Option<Schema>,
-    /// Set when the binlog can't be read from the stored checkpoint, with the reason.
+    schema: Option<Rc<Schema>>,
+    /// Set when the log can't be read from the stored checkpoint, with the reason.
     gap: Option<String>,
     /// How many sessions have written a checkpoint.
     pub sessions_begun: u64,
 }
 
-struct Session<'a, 'b> {
+/// What the parts of a session have in common.
+pub struct Shared<'a> {
+    pub config: &'a Config,
+    pub log: Log,
+    pub cache: Cache,
+    pub primaries: Primaries,
+    pub lag: RefCell<Lag>,
+    pub next_ids: NextIds,
+    /// Whether it began at a checkpoint, and so replays whatever a recovery has lost.
+    pub is_resumed: bool,
+    /// Whether every primary took the last heartbeat.
+    pub is_heard: Cell<bool>,
+    /// Asks the main loop to read the schema again.
+    pub schema_changed: Cell<bool>,
+    schema: RefCell<Rc<Schema>>,
+}
+
+struct Session<'a, 'b, D: Database> {
     follower: &'a mut Follower<'b>,
-    schema: Schema,
-    cache: Cache,
+    shared: &'a Shared<'b>,
+    database: D,
+    reader: D::Reader,
     checkpoints: Checkpoints,
-    translator: Translator,
-    /// The binlog's end when each table was last swept. Earlier events need no further sweep.
+    /// The latest that was asked for. In a backlog, one shows many batches.
+    snapshot: Snapshot,
+    invisible: Invisible,
+    /// The log's end when each table was last swept. Earlier events need no further sweep.
     swept_to: HashMap<(usize, ResyncScope), Position>,
     last_checkpoint: Option<Instant>,
+}
+
+impl Shared<'_> {
+    pub fn schema(&self) -> Rc<Schema> {
+        self.schema.borrow().clone()
+    }
 }
 
 impl<'a> Follower<'a> {
@@ -70,47 +102,26 @@ impl<'a> Follower<'a> {
         }
     }
 
-    /// Validates the configuration and the binlog privileges, and changes nothing.
-    pub async fn check(&mut self) -> anyhow::Result<()> {
-        let schema = self.read_schema().await?;
-        self.open(&schema.read_at, None).await.map(drop)
+    /// Validates the configuration and the privileges, and changes nothing.
+    pub async fn check<D: Database>(&mut self) -> anyhow::Result<()> {
+        let mut database = with_timeout(D::connect(self.config)).await?;
+        let schema = self.read_schema(&mut database).await?;
+        with_timeout(database.check(self.config)).await?;
+        with_timeout(guards::check_queries(self.config, &schema)).await
     }
 
-    async fn open(&self, at: &Position, identity: Option<FileIdentity>) -> anyhow::Result<Binlog> {
-        with_timeout(Binlog::open(&self.config.source, at.clone(), identity)).await
-    }
-
-    async fn read_schema(&mut self) -> anyhow::Result<Schema> {
-        let schema = with_timeout(Schema::read(self.config, self.schema.as_ref())).await?;
-        for table in schema.tables.iter().filter(|_| self.schema.is_none()) {
-            for cascade in &table.cascades {
-                self.log.write(format!(
-                    "changes cascade from {} to {}, unlogged: each will invalidate all its keys",
-                    cascade.parent, table.name
-                ));
-            }
+    async fn read_schema(&mut self, database: &mut impl Database) -> anyhow::Result<Rc<Schema>> {
+        let before = self.schema.as_deref();
+        let schema = with_timeout(database.read_schema(self.config, before)).await?;
+        if before.is_none() {
+            with_timeout(database.advise(&schema, self.log)).await?;
         }
-        Ok(self.schema.insert(schema).clone())
+        Ok(self.schema.insert(schema.into()).clone())
     }
 
     /// Runs one session, until it fails.
-    pub async fn follow(&mut self) -> anyhow::Result<Infallible> {
-        let connection = match &self.connection {
-            Some(connection) => connection.clone(),
-            None => Connection::with_config(&self.redis).await?,
-        };
-        self.connection = Some(connection.clone());
-        let (checkpoints, found) = Checkpoints::open(&connection, &self.config.name).await?;
-        let session = Session {
-            schema: self.read_schema().await?,
-            cache: Cache::new(connection, self.config.settle, self.log),
-            checkpoints,
-            translator: Translator::default(),
-            swept_to: HashMap::new(),
-            last_checkpoint: None,
-            follower: self,
-        };
-        let Err(error) = session.run(found).await;
+    pub async fn follow<D: Database>(&mut self) -> anyhow::Result<Infallible> {
+        let Err(error) = self.run_session::<D>().await;
         if let Some(gap) = error.downcast_ref::<Gap>() {
             self.gap = Some(gap.to_string());
             return Err(Exit::Unavailable.because(gap));
@@ -118,196 +129,212 @@ impl<'a> Follower<'a> {
         Err(error)
     }
 
-    /// Call before exiting: with no follower to add new rows, armed guards would block them.
-    pub async fn disarm_guards(&self) {
-        let Some(connection) = &self.connection else {
-            return;
+    async fn run_session<D: Database>(&mut self) -> anyhow::Result<Infallible> {
+        let (config, log) = (self.config, self.log);
+        let connection = match &self.connection {
+            Some(connection) => connection.clone(),
+            None => Connection::with_config(&self.redis).await?,
         };
-        let disarm = async {
-            let nodes = connection.primaries().await?;
-            let tables = self.schema.iter().flat_map(|schema| &schema.tables);
-            for guard in tables.flat_map(|table| &table.guards) {
-                sweep::disarm(connection, guard, &nodes).await?;
-                self.log.write(format!(
-                    "disarmed the guard {} before stopping",
-                    guard.filter
-                ));
-            }
-            anyhow::Ok(())
+        self.connection = Some(connection.clone());
+        let primaries = Primaries::new(&connection).await?;
+        let nodes = primaries.unchanged().await?;
+        let (checkpoints, found) = Checkpoints::open(&connection, &config.name, nodes).await?;
+        let mut database = with_timeout(D::connect(config)).await?;
+        let schema = self.read_schema(&mut database).await?;
+        let server = with_timeout(database.identify()).await?;
+        let checkpoint = found.checkpoint.filter(|_| self.gap.is_none());
+        let (from, rules) = checkpoint.map(|at| (at.resume_point, at.rules)).unzip();
+        let reader = database.open_log(config, from, log).await?;
+        let shared = Shared {
+            config,
+            log,
+            cache: Cache::new(connection, config.settle, log),
+            primaries,
+            lag: Lag::new().into(),
+            next_ids: NextIds::default(),
+            is_resumed: rules.is_some(),
+            is_heard: false.into(),
+            schema_changed: false.into(),
+            schema: schema.into(),
         };
-        if let Err(error) = disarm.await {
-            self.log
-                .write(format!("guards may block new rows from now on: {error}"));
+        let session = Session {
+            follower: self,
+            shared: &shared,
+            snapshot: with_timeout(database.snapshot()).await?,
+            database,
+            reader,
+            checkpoints,
+            invisible: Invisible::default(),
+            swept_to: HashMap::new(),
+            last_checkpoint: None,
+        };
+        // The next session finds out whether such a fault will last.
+        let retry = |error| Exit::Unavailable.because(format!("{error:#}"));
+        tokio::select! {
+            ended = session.run(rules, &found.nodes_without) => ended,
+            ended = monitor::watch::<D>(&shared, &server).map_err(retry) => ended,
+            ended = heartbeat::send(&shared).map_err(retry) => ended,
+            never = guards::keep(&shared) => match never {},
         }
     }
 }
 
-async fn with_timeout<T>(answer: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    let answer = timeout(DATABASE_TIMEOUT, answer).await;
-    answer.unwrap_or_else(|_| Err(Exit::Unavailable.because("the database has fallen silent")))
-}
-
-impl Session<'_, '_> {
-    async fn run(mut self, found: StoredCheckpoints) -> anyhow::Result<Infallible> {
-        let mut binlog = self.begin(found).await?;
+impl<D: Database> Session<'_, '_, D> {
+    async fn run(mut self, rules: Option<Rules>, bare: &[Node]) -> anyhow::Result<Infallible> {
+        self.sweep_what_no_checkpoint_covers(rules, bare).await?;
         loop {
-            self.read_batch(&mut binlog).await?;
-            let changes = std::mem::take(&mut self.translator.changes);
-            self.cache.apply(&changes).await?;
-            if std::mem::take(&mut self.translator.saw_ddl) || !changes.resyncs.is_empty() {
-                self.resync(changes.resyncs).await?;
-            }
-            if self
-                .last_checkpoint
-                .is_none_or(|at| at.elapsed() >= CHECKPOINT_EVERY)
-            {
-                self.checkpoint(&binlog).await?;
+            let batch = self.read_batch().await?;
+            self.apply(batch).await?;
+            let end = self.reader.end().clone();
+            self.shared.lag.borrow_mut().note_applied(end);
+            if (self.last_checkpoint).is_none_or(|at| at.elapsed() >= CHECKPOINT_EVERY) {
+                self.checkpoint().await?;
             }
         }
     }
 
-    /// Opens the binlog, and sweeps the tables and nodes that no checkpoint covers.
-    async fn begin(&mut self, found: StoredCheckpoints) -> anyhow::Result<Binlog> {
-        let gap = self.follower.gap.clone();
-        let Some(Checkpoint {
-            resume_point,
-            rules,
-        }) = found.checkpoint.filter(|_| gap.is_none())
-        else {
-            let binlog = self.follower.open(&self.schema.read_at, None).await?;
-            if gap.is_some() || !self.follower.from_now {
-                let reason = gap.as_deref().unwrap_or("Redis has no checkpoint");
-                self.sweep_everywhere(&self.resyncs_for_new_rules(&Rules::new(), reason))
-                    .await?;
+    /// `rules` are the checkpoint's, if there is one. The `bare` nodes lack it.
+    async fn sweep_what_no_checkpoint_covers(
+        &mut self,
+        rules: Option<Rules>,
+        bare: &[Node],
+    ) -> anyhow::Result<()> {
+        let schema = self.shared.schema();
+        let everything = |reason: &str| schema.resyncs_since(&Rules::new(), reason);
+        let resyncs = match (rules, &self.follower.gap) {
+            (Some(rules), _) => {
+                if let Some(node) = bare.first() {
+                    let resyncs = everything(&format!("{node} has no checkpoint"));
+                    sweep::run(self.shared, &resyncs, bare).await?;
+                }
+                let reason = "its definition or its configuration changed after the checkpoint";
+                schema.resyncs_since(&rules, reason)
             }
-            return Ok(binlog);
+            (None, Some(gap)) => everything(gap),
+            (None, None) if self.follower.from_now => return Ok(()),
+            (None, None) => everything("Redis has no checkpoint"),
         };
-        let binlog = self
-            .follower
-            .open(&resume_point.position, Some(resume_point.identity))
-            .await?;
-        if let Some(node) = found.nodes_without.first() {
-            let resyncs =
-                self.resyncs_for_new_rules(&Rules::new(), &format!("{node} has no checkpoint"));
-            self.sweep(&resyncs, &found.nodes_without).await?;
-        }
-        let reason = "its columns or its configuration changed after the checkpoint";
-        self.sweep_everywhere(&self.resyncs_for_new_rules(&rules, reason))
-            .await?;
-        Ok(binlog)
+        self.sweep(&resyncs).await
     }
 
-    /// Waits for one event, then takes those already received. Stops early when a resync is needed.
-    async fn read_batch(&mut self, binlog: &mut Binlog) -> anyhow::Result<()> {
-        let mut event = with_timeout(binlog.next()).await?;
-        for count in 1.. {
-            let translator = &mut self.translator;
-            translator.read(&event, &binlog.resume_point, &self.schema);
-            translator.saw_ddl = translator.saw_ddl && binlog.end > self.schema.read_at;
-            translator.changes.resyncs.retain(|&table, (scope, _)| {
-                self.swept_to
-                    .get(&(table, *scope))
-                    .is_none_or(|to| binlog.end > *to)
+    /// Waits a little for one event, then takes those already received. Stops early when a resync
+    /// is needed.
+    async fn read_batch(&mut self) -> anyhow::Result<Batch> {
+        let (schema, reader) = (self.shared.schema(), &mut self.reader);
+        let mut batch = Batch {
+            start: reader.resume_point(),
+            ..Batch::default()
+        };
+        let patience = (self.invisible.oldest()).map_or(CHECKPOINT_EVERY, |_| VISIBILITY_POLL);
+        for count in 0..EVENTS_PER_BATCH {
+            let changes = &mut batch.changes;
+            let rows_before = changes.rows;
+            let read = reader.read(&schema, changes);
+            let outcome = match count {
+                0 => timeout(patience, read).await.ok(),
+                _ => read.now_or_never(),
+            };
+            let Some(outcome) = outcome else { break };
+            outcome?;
+            let end = reader.end();
+            changes.schema_changed &= *end > schema.read_at;
+            changes.resyncs.retain(|&table, (scope, _)| {
+                (self.swept_to.get(&(table, *scope))).is_none_or(|to| end > to)
             });
-            let is_full = translator.changes.rows >= ROWS_PER_BATCH || count == EVENTS_PER_BATCH;
-            if is_full || translator.saw_ddl || !translator.changes.resyncs.is_empty() {
+            if changes.rows > rows_before || !changes.resyncs.is_empty() {
+                batch.end.clone_from(end);
+                let last = batch.transactions.last().copied();
+                (batch.transactions).extend(reader.transaction().filter(|id| Some(*id) != last));
+            }
+            if changes.rows >= ROWS_PER_BATCH || changes.needs_schema() {
                 break;
             }
-            match binlog.next().now_or_never() {
-                Some(next) => event = next?,
-                None => break,
+        }
+        Ok(batch)
+    }
+
+    async fn apply(&mut self, mut batch: Batch) -> anyhow::Result<()> {
+        if self.invisible.oldest().is_some() || !self.snapshot.shows(&batch) {
+            self.apply_what_is_visible_now().await?;
+        }
+        self.shared.cache.apply(&batch.changes).await?;
+        // A sweep is too slow to run twice, so it waits.
+        while self.invisible.is_full()
+            || !batch.changes.resyncs.is_empty() && !self.snapshot.shows(&batch)
+        {
+            sleep(VISIBILITY_POLL).await;
+            self.apply_what_is_visible_now().await?;
+            if self.snapshot.shows(&batch) {
+                self.shared.cache.apply(&batch.changes).await?;
+                break;
             }
         }
+        if self.shared.schema_changed.take() || batch.changes.needs_schema() {
+            self.resync(std::mem::take(&mut batch.changes.resyncs))
+                .await?;
+        }
+        if !self.snapshot.shows(&batch) {
+            self.invisible.push(batch);
+        }
         Ok(())
+    }
+
+    async fn apply_what_is_visible_now(&mut self) -> anyhow::Result<()> {
+        self.snapshot = with_timeout(self.database.snapshot()).await?;
+        let visible = self.invisible.take_visible(&self.snapshot);
+        Ok(self.shared.cache.apply(&visible).await?)
     }
 
     /// Reads the schema again, then sweeps these tables and any whose rules have changed.
     async fn resync(&mut self, mut resyncs: Resyncs) -> anyhow::Result<()> {
-        let rules = self.schema.rules();
-        let schema = self.follower.read_schema().await;
-        if schema
-            .as_ref()
-            .is_err_and(|error| Exit::for_error(error) == Exit::Usage)
-        {
+        let before = self.shared.schema();
+        let schema = self.follower.read_schema(&mut self.database).await;
+        if (schema.as_ref()).is_err_and(|error| Exit::for_error(error) == Exit::Usage) {
             // The follower is about to stop, but the old keys can still be found.
-            self.sweep_everywhere(&resyncs).await?;
+            let reason = "the configuration no longer fits the database";
+            self.sweep(&before.resyncs_since(&Rules::new(), reason))
+                .await?;
         }
-        self.schema = schema?;
-        for (table, resync) in self.resyncs_for_new_rules(&rules, "the columns of its keys changed")
-        {
+        let schema = schema?;
+        for (table, resync) in schema.resyncs_since(&before.rules(), "its definition changed") {
             if resyncs.get(&table).is_none_or(|known| known.0 < resync.0) {
                 resyncs.insert(table, resync);
             }
         }
-        self.sweep_everywhere(&resyncs).await
+        self.shared.schema.replace(schema);
+        self.sweep(&resyncs).await
     }
 
-    fn resyncs_for_new_rules(&self, known: &Rules, reason: &str) -> Resyncs {
-        let tables = self.schema.tables.iter().enumerate();
-        tables
-            .filter_map(|(at, table)| Some((at, (table.scope_of_new_rules(known)?, reason.into()))))
-            .collect()
-    }
-
-    async fn sweep_everywhere(&mut self, resyncs: &Resyncs) -> anyhow::Result<()> {
-        let nodes = self.cache.connection.primaries().await?;
-        self.sweep(resyncs, &nodes).await?;
+    async fn sweep(&mut self, resyncs: &Resyncs) -> anyhow::Result<()> {
+        let nodes = self.shared.primaries.unchanged().await?;
+        sweep::run(self.shared, resyncs, &nodes).await?;
+        let read_at = &self.shared.schema().read_at;
         for (&table, &(scope, _)) in resyncs {
             for answered in [ResyncScope::Keys, scope] {
-                self.swept_to
-                    .insert((table, answered), self.schema.read_at.clone());
+                self.swept_to.insert((table, answered), read_at.clone());
             }
         }
         Ok(())
     }
 
-    async fn sweep(&mut self, resyncs: &Resyncs, nodes: &[Node]) -> anyhow::Result<()> {
-        let log = self.follower.log;
-        let mut keys = Vec::new();
-        for (&at, (scope, reason)) in resyncs {
-            let table = &self.schema.tables[at];
-            log.write(format!("sweeping {}: {reason}", table.name));
-            keys.extend(&table.keys);
-            for guard in table
-                .guards
-                .iter()
-                .filter(|_| *scope == ResyncScope::KeysAndGuards)
-            {
-                sweep::disarm(&self.cache.connection, guard, nodes).await?;
-                let filter = &guard.filter;
-                log.write(format!(
-                    "the guard {filter} is disarmed until `cacheguard load` is run"
-                ));
-            }
-        }
-        if !keys.is_empty() {
-            // Wait out the settle window first: a key that the scan misses because it doesn't exist
-            // yet could still be filled with an old row.
-            tokio::time::sleep(self.cache.settle).await;
-            let count = sweep::invalidate(&mut self.cache, &keys, nodes).await?;
-            log.write(format!("swept {count} keys"));
-        }
-        Ok(())
-    }
-
-    async fn checkpoint(&mut self, binlog: &Binlog) -> anyhow::Result<()> {
-        let Some(resume_point) = self
-            .translator
-            .oldest_prepared_xa()
-            .or(binlog.resume_point.as_ref())
-        else {
+    async fn checkpoint(&mut self) -> anyhow::Result<()> {
+        let resume_point = match self.invisible.oldest() {
+            Some(batch) => batch.start.clone(),
+            None => self.reader.resume_point(),
+        };
+        let Some(resume_point) = resume_point else {
             return Ok(());
         };
         let checkpoint = Checkpoint {
-            resume_point: resume_point.clone(),
-            rules: self.schema.rules(),
+            resume_point,
+            rules: self.shared.schema().rules(),
         };
-        self.checkpoints.store(&checkpoint, &mut self.cache).await?;
+        self.checkpoints.store(&checkpoint, self.shared).await?;
+        let position = &checkpoint.resume_point.position;
+        self.reader.checkpointed(position);
         if self.last_checkpoint.replace(Instant::now()).is_none() {
             let follower = &mut self.follower;
-            follower
-                .log
-                .write(format!("following from {}", resume_point.position));
+            follower.log.write(format!("following from {position}"));
             (follower.from_now, follower.gap) = (false, None);
             follower.sessions_begun += 1;
         }

@@ -1,58 +1,60 @@
 //! Resyncs a table whose changed rows are unknown: invalidates all its keys, and disarms its
 //! guards.
 
-use cacheguard_client::redis::{Value, from_redis_value_ref};
+use cacheguard_client::redis::from_redis_value_ref;
 use cacheguard_client::{Connection, Error, Node, Request, slot};
 use regex::bytes::Regex;
 
 use super::cache::Cache;
+use super::changes::{ResyncScope, Resyncs};
+use super::guards;
 use super::schema::Guard;
+use super::session::Shared;
 use super::template::Pattern;
-use crate::guard_info::GuardInfo;
 use crate::pipeline;
 use crate::scan::Scan;
 
 const KEYS_PER_SCAN: usize = 2000;
 const ENTRY_TYPE: &str = "cg-cached";
 
-/// Disarms the guard's filters that live on these primaries.
-pub async fn disarm(connection: &Connection, guard: &Guard, nodes: &[Node]) -> anyhow::Result<()> {
-    let mut filters: Vec<Vec<u8>> = match &guard.shards {
-        Some((shards, _)) => (0..slot::COUNT).map(|slot| shards.in_slot(slot)).collect(),
-        None => vec![guard.filter.clone().into()],
-    };
+/// Sweeps these tables on these primaries.
+pub async fn run(shared: &Shared<'_>, resyncs: &Resyncs, nodes: &[Node]) -> anyhow::Result<()> {
+    let (Shared { cache, log, .. }, schema) = (shared, shared.schema());
+    let mut keys = Vec::new();
+    for (&at, (scope, reason)) in resyncs {
+        let table = &schema.tables[at];
+        log.write(format!("sweeping {}: {reason}", table.name));
+        keys.extend(&table.keys);
+        for guard in (table.guards.iter()).filter(|_| *scope == ResyncScope::KeysAndGuards) {
+            disarm(&cache.connection, guard, nodes).await?;
+            log.write(format!(
+                "the guard {} is disarmed until it is rebuilt",
+                guard.filter
+            ));
+        }
+    }
+    if !keys.is_empty() {
+        // Wait out the settle window first: a key that the scan misses because it doesn't exist
+        // yet could still be filled with an old row.
+        tokio::time::sleep(cache.settle).await;
+        let count = invalidate(cache, &keys, nodes).await?;
+        log.write(format!("swept {count} keys"));
+    }
+    Ok(())
+}
+
+/// Disarms the guard's filters that live on these primaries, and voids rebuilds that are under way.
+async fn disarm(connection: &Connection, guard: &Guard, nodes: &[Node]) -> anyhow::Result<()> {
+    let mut filters = guards::filters(&guard.filter, guard.shards.is_some())?;
     let addresses: Vec<_> = nodes.iter().map(Node::to_string).collect();
     let address_of = |key: &[u8]| connection.primary_of(slot::of(key)).to_string();
     filters.retain(|filter| addresses.contains(&address_of(filter)));
-    for (filter, info) in filters
-        .iter()
-        .zip(GuardInfo::fetch(connection, &filters).await?)
-    {
-        if info.is_some_and(|info| info.rebuilding) {
-            cancel_rebuild(connection, filter).await?;
-        }
-    }
-    let disarm = |filter| Request::keyed("GUARD.DISARM", filter);
-    let requests: Vec<_> = filters.iter().map(disarm).collect();
-    Ok(pipeline::run(connection, &requests).await?)
-}
-
-/// A load that is under way may have scanned too early, and would arm the guard again.
-/// Cancelling takes a token, which starting another rebuild provides.
-async fn cancel_rebuild(connection: &Connection, filter: &[u8]) -> Result<(), Error> {
-    let token: i64 = connection
-        .query(&Request::keyed("GUARD.REBUILD", filter))
-        .await?;
-    let cancel = Request::keyed("GUARD.CANCEL", filter).arg(token);
-    connection.query::<Value>(&cancel).await.map(drop)
+    let disarms: Vec<_> = filters.iter().map(|f| guards::disarm_request(f)).collect();
+    Ok(pipeline::run(connection, &disarms).await?)
 }
 
 /// Invalidates every key on these primaries that fits one of the patterns, and counts them.
-pub async fn invalidate(
-    cache: &mut Cache,
-    keys: &[&Pattern],
-    nodes: &[Node],
-) -> anyhow::Result<u64> {
+async fn invalidate(cache: &Cache, keys: &[&Pattern], nodes: &[Node]) -> anyhow::Result<u64> {
     let Some(glob) = glob(keys) else { return Ok(0) };
     let matcher = KeyMatcher {
         surely: regex(keys, "(?-u:[^:])*")?,
@@ -78,7 +80,7 @@ struct KeyMatcher {
 }
 
 impl KeyMatcher {
-    async fn invalidate(&self, cache: &mut Cache, mut keys: Vec<Vec<u8>>) -> Result<u64, Error> {
+    async fn invalidate(&self, cache: &Cache, mut keys: Vec<Vec<u8>>) -> Result<u64, Error> {
         keys.retain(|key| self.possibly.is_match(key));
         let (mut keys, unsure): (Vec<_>, Vec<_>) =
             keys.into_iter().partition(|key| self.surely.is_match(key));

@@ -2,8 +2,6 @@
 
 use anyhow::{Context, bail, ensure};
 
-use super::database::Column;
-use super::rows::{ColumnFormat, Image};
 use super::value::{Codec, Style};
 
 /// A template as configured, with its columns still by name.
@@ -23,13 +21,48 @@ enum Part<C> {
 /// A template bound to a table's columns.
 #[derive(Clone)]
 pub struct Pattern {
-    parts: Vec<Part<(usize, Codec)>>,
+    parts: Vec<Part<Field>>,
     /// Changes whenever the same row image could give another key.
     pub definition: String,
 }
 
-/// The row image lacks a column, or holds it in a form that the schema doesn't explain.
+/// A column of a template.
+#[derive(Clone)]
+pub struct Field {
+    pub name: String,
+    /// The name as SQL takes it.
+    pub quoted: String,
+    pub index: usize,
+    pub codec: Codec,
+    /// Changes whenever the same row in the log could give another text.
+    pub definition: String,
+    /// SQL for the hex digits of what `Codec::write` takes.
+    pub hex_sql: String,
+    /// What the database ignores when it compares two values, unless the style settles that.
+    pub ignores: Option<&'static str>,
+    /// Names what gives new rows their values in rising order, if anything does.
+    pub counter: Option<String>,
+}
+
+/// A row before or after a change.
+pub trait Row {
+    /// Appends the column's text to `key`. False if it is NULL.
+    fn write(&self, field: &Field, key: &mut Vec<u8>) -> Result<bool, Unreadable>;
+}
+
+/// Columns by name, each NULL or as `SELECT` shows it.
+pub struct ShownRow<'a>(pub Vec<(&'a str, Option<&'a [u8]>)>);
+
+/// The row lacks a column, or holds it in a form that the schema doesn't explain.
 pub struct Unreadable;
+
+impl Row for ShownRow<'_> {
+    fn write(&self, field: &Field, key: &mut Vec<u8>) -> Result<bool, Unreadable> {
+        let column = self.0.iter().find(|(name, _)| *name == field.name);
+        let (_, value) = column.ok_or(Unreadable)?;
+        Ok(value.map(|value| field.codec.write(value, key)).is_some())
+    }
+}
 
 impl TryFrom<String> for Template {
     type Error = anyhow::Error;
@@ -59,14 +92,17 @@ impl TryFrom<String> for Template {
 }
 
 impl Template {
-    pub fn bind(&self, columns: &[Column]) -> anyhow::Result<Pattern> {
+    pub fn bind(
+        &self,
+        field: impl Fn(&str, Style) -> anyhow::Result<Field>,
+    ) -> anyhow::Result<Pattern> {
         let mut definition = self.text.clone();
         let parts = self.parts.iter().map(|part| match part {
             Part::Text(text) => Ok(Part::Text(text.clone())),
             Part::Column((name, style)) => {
-                let column = Column::find(columns, name)?;
-                definition += &format!("\0{} {} {}", column.index, column.kind, column.charset);
-                Ok(Part::Column((column.index, Codec::new(column, *style)?)))
+                let field = field(name, *style)?;
+                definition += &format!("\0{}", field.definition);
+                Ok(Part::Column(field))
             }
         });
         let parts = parts.collect::<anyhow::Result<_>>();
@@ -77,29 +113,21 @@ impl Template {
 
 impl Pattern {
     /// `None` if a column is NULL: such a row has no key.
-    pub fn render(
-        &self,
-        row: &Image,
-        layout: &[ColumnFormat],
-    ) -> Result<Option<Vec<u8>>, Unreadable> {
+    pub fn render(&self, row: &impl Row) -> Result<Option<Vec<u8>>, Unreadable> {
         let mut key = Vec::with_capacity(32);
         for part in &self.parts {
             match part {
                 Part::Text(text) => key.extend_from_slice(text.as_bytes()),
-                Part::Column((index, codec)) => match row.value(*index).ok_or(Unreadable)? {
-                    Some(raw) => codec
-                        .write(raw, layout[*index], &mut key)
-                        .ok_or(Unreadable)?,
-                    None => return Ok(None),
-                },
+                Part::Column(field) if row.write(field, &mut key)? => {}
+                Part::Column(_) => return Ok(None),
             }
         }
         Ok(Some(key))
     }
 
-    pub fn columns(&self) -> impl Iterator<Item = usize> {
+    pub fn fields(&self) -> impl Iterator<Item = &Field> {
         self.parts.iter().filter_map(|part| match part {
-            Part::Column((index, _)) => Some(*index),
+            Part::Column(field) => Some(field),
             Part::Text(_) => None,
         })
     }
@@ -117,7 +145,7 @@ impl Pattern {
     pub fn regex(&self, free_text: &str) -> String {
         let pieces = self.parts.iter().map(|part| match part {
             Part::Text(text) => regex::escape(text),
-            Part::Column((_, codec)) => codec.regex().unwrap_or(free_text).into(),
+            Part::Column(field) => field.codec.regex().unwrap_or(free_text).into(),
         });
         pieces.collect()
     }

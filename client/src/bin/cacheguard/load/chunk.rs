@@ -17,7 +17,7 @@ pub struct Chunk {
     /// Ids that `GUARD.LOAD` would split, trim, skip or refuse. They are sent with `GUARD.ADD`.
     pub not_line_safe: Vec<Vec<u8>>,
     pub count: u64,
-    bytes: usize,
+    pub bytes: usize,
     early_ids_left: u64,
 }
 
@@ -49,6 +49,12 @@ impl Chunk {
         self.lines.extend_from_slice(lines);
         self.count += count;
         self.bytes += lines.len();
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = &[u8]> {
+        let lines = self.lines.split_inclusive(|&byte| byte == b'\n');
+        let lines = lines.map(|line| &line[..line.len() - 1]);
+        lines.chain(self.not_line_safe.iter().map(Vec::as_slice))
     }
 
     /// Returns the chunk if it is ready to send, and leaves an empty one in its place.

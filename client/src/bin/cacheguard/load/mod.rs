@@ -22,10 +22,10 @@ use tokio::sync::mpsc;
 use crate::collation::Spelling;
 use crate::exit::Exit;
 use crate::options::{Options, duration};
-use chunk::Chunk;
+pub use chunk::Chunk;
 use file::File;
-use query::Query;
-use rebuild::{GuardOptions, Rebuild};
+pub use query::Query;
+pub use rebuild::{GuardOptions, Rebuild, SHARD_BUFFER_BYTES};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -34,7 +34,7 @@ Examples:
   cacheguard load users --from mysql://app@db/shop --query 'SELECT id FROM users'
   cacheguard load users ids.txt --key-prefix user: --url redis://a-cluster-node";
 
-const QUEUED_CHUNKS: usize = 8;
+pub const QUEUED_CHUNKS: usize = 8;
 
 /// Rebuild a guard from a file or a query, and arm it
 #[derive(clap::Args)]
@@ -80,7 +80,7 @@ enum Source {
 
 /// What a source has read.
 #[derive(Default, serde::Serialize)]
-struct Counts {
+pub struct Counts {
     ids: u64,
     /// Rows whose id is NULL or an empty cell.
     rows_without_id: u64,

@@ -16,11 +16,11 @@ use crate::pipeline::{self, REQUESTS_PER_PIPELINE};
 /// The server works on one chunk while the next is on its way.
 const CHUNKS_IN_FLIGHT: usize = 3;
 /// A shard's ids are gathered up to this size, so all shards together take about 32 MiB.
-const SHARD_BUFFER_BYTES: usize = 1024;
+pub const SHARD_BUFFER_BYTES: usize = 1024;
 const SMALLEST_SHARD: u64 = 64;
 const DEFAULT_CAPACITY: u64 = 10_000;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 #[command(next_help_heading = "Guard")]
 pub struct GuardOptions {
     /// Shard the guard by slot, for cache keys that are this text and then the id
@@ -44,6 +44,9 @@ pub struct GuardOptions {
     /// The set never changes: block on replicas and after recoveries too
     #[arg(long)]
     keep: bool,
+    /// The follower to tie the guard to.
+    #[arg(skip)]
+    follower: Option<String>,
 }
 
 /// A new generation of a guard. Call `plan`, `begin` and `load`, then `arm` or `cancel`.
@@ -149,6 +152,18 @@ impl<'a> Rebuild<'a> {
             .await
     }
 
+    /// For a caller that picks each id's shard itself. Sends the chunks that have `least_bytes`,
+    /// and leaves empty ones in their place.
+    pub async fn load_shards(
+        &self,
+        chunks: &mut [Chunk],
+        least_bytes: usize,
+    ) -> anyhow::Result<()> {
+        let full = (self.shards.iter().zip(chunks)).filter(|(_, chunk)| chunk.bytes >= least_bytes);
+        let requests = full.flat_map(|(shard, chunk)| shard.load_chunk(&std::mem::take(chunk)));
+        self.send(requests.collect()).await
+    }
+
     async fn send(&self, requests: Vec<Request>) -> anyhow::Result<()> {
         Ok(pipeline::run(&self.connection, &requests).await?)
     }
@@ -156,8 +171,7 @@ impl<'a> Rebuild<'a> {
     /// The requests for a chunk. When sharded, ids wait in their slot's buffer until it is full.
     fn distribute(&self, chunk: Chunk, buffers: &mut [Vec<u8>]) -> Vec<Request> {
         let Some(prefix) = &self.guard_options.key_prefix else {
-            let adds = chunk.not_line_safe.iter().map(|id| self.shards[0].add(id));
-            return adds.chain([self.shards[0].load(&chunk.lines)]).collect();
+            return self.shards[0].load_chunk(&chunk);
         };
         let suffix = self.guard_options.key_suffix.as_deref().unwrap_or_default();
         let mut key = prefix.clone().into_bytes();
@@ -185,6 +199,7 @@ impl<'a> Rebuild<'a> {
         let arm = |shard: &Shard| {
             let request = Request::keyed("GUARD.ARM", &shard.key).arg("TOKEN");
             let request = request.arg(shard.token).arg("MINITEMS").arg(0);
+            let request = request.option("FOLLOWER", self.guard_options.follower.as_ref());
             request.arg(self.guard_options.keep.then_some("KEEP"))
         };
         let armed = self.send(self.shards.iter().map(arm).collect()).await;
@@ -204,6 +219,16 @@ impl<'a> Rebuild<'a> {
 }
 
 impl GuardOptions {
+    /// Keeps the guard's kind. Its ids must go through `Rebuild::load_shards`.
+    pub fn for_follower(name: &str, is_sharded: bool, error: Option<f64>) -> Self {
+        Self {
+            key_prefix: is_sharded.then(String::new),
+            follower: Some(name.into()),
+            error,
+            ..Self::default()
+        }
+    }
+
     fn request(&self, shard: &Shard, shards: u64, expected: Option<u64>) -> Request {
         let capacity = self.capacity.map(|total| total.div_ceil(shards));
         let capacity = capacity.or_else(|| shard.capacity_for(expected, shards));
@@ -211,6 +236,7 @@ impl GuardOptions {
             .arg(&self.kind)
             .option("CAPACITY", capacity)
             .option("ERROR", self.error)
+            .option("FOLLOWER", self.follower.as_ref())
             .arg(self.compact.then_some("COMPACT"))
             .arg(self.keep.then_some("KEEP"))
             .repeatable()
@@ -241,6 +267,11 @@ impl Shard {
         let share = expected.map_or(self.old_items, |ids| ids / shards);
         // Three standard deviations, since slots fill unevenly.
         Some((share + share / 10 + 3 * share.isqrt()).max(SMALLEST_SHARD))
+    }
+
+    fn load_chunk(&self, chunk: &Chunk) -> Vec<Request> {
+        let adds = chunk.not_line_safe.iter().map(|id| self.add(id));
+        adds.chain([self.load(&chunk.lines)]).collect()
     }
 
     fn load(&self, lines: &[u8]) -> Request {

@@ -1,6 +1,7 @@
 //! `cacheguard status`: how the cache and its guards are doing, over all primaries.
 
 mod counters;
+mod followers;
 mod guards;
 mod text;
 
@@ -9,6 +10,7 @@ use std::process::ExitCode;
 use crate::exit::Exit;
 use crate::options::{Options, key};
 use counters::Counters;
+use followers::{Follower, State};
 use guards::Health;
 
 const EXAMPLES: &str = "\
@@ -21,9 +23,9 @@ Examples:
 
   cacheguard status --json | jq .hit_rate
 
-Exit status: 0 if every guard is blocking, 1 if one is not, 69 if a primary cannot be reached.";
+Exit status: 1 if a guard is not blocking or a follower is down, 69 if a primary cannot be reached.";
 
-/// Show the hit rate, loads saved, waiters, and each guard's health
+/// Show the hit rate, loads saved, waiters, and each guard's and follower's health
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
@@ -38,6 +40,7 @@ struct Report {
     #[serde(flatten)]
     counters: Counters,
     guards: Vec<Health>,
+    followers: Vec<Follower>,
     healthy: bool,
 }
 
@@ -49,11 +52,16 @@ pub async fn run(args: Args, options: &Options) -> anyhow::Result<ExitCode> {
         [] => guards::discover(&connection, &primaries).await?,
         names => guards::named(&connection, names).await?,
     };
+    let followers = followers::gather(&primaries).await?;
     let report = Report {
         primaries: primaries.iter().map(ToString::to_string).collect(),
         counters,
-        healthy: guards.iter().all(|guard| guard.blocking),
+        healthy: guards.iter().all(|guard| guard.blocking)
+            && followers
+                .iter()
+                .all(|follower| follower.state != State::Down),
         guards,
+        followers,
     };
     options.print(&report, &report)?;
     Ok(if report.healthy {

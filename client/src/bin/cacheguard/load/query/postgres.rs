@@ -4,20 +4,12 @@
 //! nothing may outlive one: no plain `SET`, and no named statement, which rules out the driver's
 //! `prepare` and `query`.
 
-use std::net::IpAddr;
-use std::time::Duration;
-
 use futures_util::TryStreamExt;
-use rustls::{ClientConfig, RootCertStore};
-use tokio_postgres::config::{Host, SslMode};
-use tokio_postgres::{Client, Config, Error, Row, SimpleQueryMessage};
-use tokio_postgres_rustls::MakeRustlsConnect;
+use tokio_postgres::{Client, Row, SimpleQueryMessage};
 
 use super::{IdColumn, OpenTransactions, Role, RowSink, require_one_column, subquery};
 use crate::collation::ignored_by_postgres;
-use crate::exit::Exit;
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+use crate::postgres::{classify_error, connect, parse_url};
 
 /// With `row_security` off, a query that a policy would filter fails instead of omitting rows.
 const BEGIN: &str = "BEGIN READ ONLY; SET LOCAL row_security = off; SET LOCAL DateStyle = ISO";
@@ -43,13 +35,7 @@ pub struct Postgres(Client);
 
 impl Postgres {
     pub async fn connect(url: &str) -> anyhow::Result<Self> {
-        let (client, socket) = configure(url)?
-            .connect(tls()?)
-            .await
-            .map_err(classify_error)?;
-        // Its failure reaches the client's next call.
-        tokio::spawn(socket);
-        Ok(Self(client))
+        connect(&parse_url(url)?).await.map(Self)
     }
 
     pub async fn role(&self) -> anyhow::Result<Role> {
@@ -120,50 +106,4 @@ impl Postgres {
         let ended = self.0.batch_execute("ROLLBACK").await;
         ended.map(|()| output).map_err(classify_error)
     }
-}
-
-fn configure(url: &str) -> anyhow::Result<Config> {
-    // The driver doesn't parse `verify-full`, but our TLS settings always verify certificates.
-    let url = url.replace("sslmode=verify-full", "sslmode=require");
-    let bad_url = |why| Exit::Usage.because(format!("bad database URL: {:#}", classify_error(why)));
-    let mut config: Config = url.parse().map_err(bad_url)?;
-    if let (None, Ok(password)) = (config.get_password(), std::env::var("PGPASSWORD")) {
-        config.password(password);
-    }
-    if config.get_connect_timeout().is_none() {
-        config.connect_timeout(CONNECT_TIMEOUT);
-    }
-    // A local server's certificate is usually self-signed, and there is no network to protect.
-    if config.get_ssl_mode() == SslMode::Prefer && config.get_hosts().iter().all(is_local) {
-        config.ssl_mode(SslMode::Disable);
-    }
-    Ok(config)
-}
-
-fn is_local(host: &Host) -> bool {
-    let Host::Tcp(name) = host else { return true };
-    name == "localhost" || name.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
-}
-
-#[expect(deprecated, reason = "ring, as for the connections to Redis")]
-fn tls() -> anyhow::Result<MakeRustlsConnect> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    let provider = rustls::crypto::ring::default_provider().into();
-    let config = ClientConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()?
-        .with_root_certificates(roots);
-    Ok(MakeRustlsConnect::new(config.with_no_client_auth()))
-}
-
-fn classify_error(error: Error) -> anyhow::Error {
-    let Some(said) = error.as_db_error() else {
-        return Exit::Unavailable.because(format!("database: {:#}", anyhow::Error::new(error)));
-    };
-    let exit = match said.code().code() {
-        "28000" | "28P01" | "42501" => Exit::Denied,
-        code if code.starts_with("57") || code.starts_with("53") => Exit::Unavailable,
-        _ => Exit::Failed,
-    };
-    exit.because(format!("the database says: {}", said.message()))
 }

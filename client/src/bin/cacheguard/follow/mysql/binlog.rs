@@ -1,16 +1,15 @@
 //! Streams binlog events, and tracks the last position from which reading can resume.
 
-use std::cmp::Ordering;
-use std::fmt;
-
 use futures_util::StreamExt;
 use mysql_async::binlog::events::{Event, RotateEvent};
 use mysql_async::prelude::Queryable;
-use mysql_async::{BinlogStream, BinlogStreamRequest, Error, Opts};
-use serde::{Deserialize, Serialize};
+use mysql_async::{BinlogStream, BinlogStreamRequest, Error};
+use tokio::time::{Instant, timeout_at};
 
 use crate::exit::Exit;
-use crate::mysql::{classify_error, connect};
+use crate::follow::position::{LogIdentity, Position, ResumePoint};
+use crate::follow::source::{TIMEOUT, silence};
+use crate::mysql::{classify_error, connect, parse_url};
 
 /// Event types. Those from 160 on are MariaDB's.
 pub mod kind {
@@ -20,14 +19,17 @@ pub mod kind {
     pub const COMMIT: u8 = 16;
     pub const TABLE_MAP: u8 = 19;
     pub const HEARTBEAT: u8 = 27;
+    pub const MYSQL_GTID: u8 = 33;
     pub const XA_PREPARE: u8 = 38;
+    /// A compressed transaction of MySQL's. The driver gives its events next.
+    pub const PAYLOAD: u8 = 40;
     pub const MARIADB_GTID: u8 = 162;
     pub const COMPRESSED_QUERY: u8 = 165;
     /// Each opens a transaction.
-    pub const GTIDS: [u8; 4] = [33, 34, 42, MARIADB_GTID];
-    /// The rest of those that change no row. The driver unpacks MySQL's compressed ones (40).
-    pub const BOOKKEEPING: [u8; 18] = [
-        3, 5, 9, 11, 13, 14, 17, 28, 29, 35, 36, 37, 40, 41, 160, 161, 163, 164,
+    pub const GTIDS: [u8; 4] = [MYSQL_GTID, 34, 42, MARIADB_GTID];
+    /// The rest of those that change no row.
+    pub const BOOKKEEPING: [u8; 17] = [
+        3, 5, 9, 11, 13, 14, 17, 28, 29, 35, 36, 37, 41, 160, 161, 163, 164,
     ];
 }
 
@@ -35,35 +37,10 @@ pub mod kind {
 const SESSION: &str = "SET @master_heartbeat_period = 250000000, \
     @source_heartbeat_period = 250000000, @mariadb_slave_capability = 4";
 const CANNOT_READ_BINLOG: u16 = 1236;
-
-/// A binlog file and an offset in it.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Position {
-    pub file: String,
-    pub offset: u64,
-}
-
-/// Distinguishes a binlog file from one of the same name on another server, or after `RESET
-/// MASTER`.
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct FileIdentity {
-    pub server_id: u32,
-    created: u32,
-}
-
-/// A position between two transactions.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct ResumePoint {
-    #[serde(flatten)]
-    pub position: Position,
-    #[serde(flatten)]
-    pub identity: FileIdentity,
-}
-
-/// The database no longer has the events that come next.
-#[derive(Debug, thiserror::Error)]
-#[error("the binlog cannot be read on from {0}")]
-pub struct Gap(String);
+/// After a byte of flags and the server's UUID.
+const GTID_NUMBER_AT: usize = 17;
+/// The protocol's offsets have 32 bits. A file passes that only in its last transactions.
+const LARGEST_OFFSET: u64 = u32::MAX as u64;
 
 /// A replication connection.
 pub struct Binlog {
@@ -71,19 +48,30 @@ pub struct Binlog {
     /// Just past the last event.
     pub end: Position,
     /// Unknown until a file's first event.
-    identity: Option<FileIdentity>,
-    expected_identity: Option<FileIdentity>,
+    identity: Option<LogIdentity>,
+    expected_identity: Option<LogIdentity>,
     has_begun: bool,
     pub resume_point: Option<ResumePoint>,
+    /// The low bits of the number in the transaction's GTID, on MySQL.
+    pub transaction: Option<u32>,
+    last_event: Instant,
 }
 
 impl Binlog {
     pub async fn open(
-        source: &Opts,
+        url: &str,
         at: Position,
-        identity: Option<FileIdentity>,
+        identity: Option<LogIdentity>,
     ) -> anyhow::Result<Self> {
-        let mut connection = connect(source).await?;
+        if at.offset > LARGEST_OFFSET {
+            return Err(match identity {
+                Some(_) => at.gap("the offset is past 4 GiB"),
+                None => {
+                    Exit::Unavailable.because("the binlog file is past 4 GiB, and about to end")
+                }
+            });
+        }
+        let mut connection = connect(&parse_url(url)?).await?;
         connection
             .query_drop(SESSION)
             .await
@@ -106,18 +94,23 @@ impl Binlog {
             expected_identity: identity,
             has_begun: false,
             resume_point: None,
+            transaction: None,
+            last_event: Instant::now(),
         })
     }
 
     /// The next event, with `resume_point` updated for it. Cancellation safe.
     pub async fn next(&mut self) -> anyhow::Result<Event> {
-        let event = match self.stream.next().await {
+        // An idle database sends heartbeats.
+        let next = timeout_at(self.last_event + TIMEOUT, self.stream.next()).await;
+        let event = match next.map_err(|_| silence())? {
             Some(Err(Error::Server(error))) if error.code == CANNOT_READ_BINLOG => {
-                return Err(Gap(format!("{}: {}", self.end, error.message)).into());
+                return Err(self.end.gap(error.message));
             }
             Some(event) => event.map_err(classify_error)?,
             None => return Err(Exit::Unavailable.because("the database ended the binlog stream")),
         };
+        self.last_event = Instant::now();
         self.advance(&event)?;
         Ok(event)
     }
@@ -125,9 +118,9 @@ impl Binlog {
     fn advance(&mut self, event: &Event) -> anyhow::Result<()> {
         let header = event.header();
         match header.event_type_raw() {
-            kind::FORMAT => self.begin_file(FileIdentity {
-                server_id: header.server_id(),
-                created: header.timestamp(),
+            kind::FORMAT => self.begin_file(LogIdentity {
+                server_id: header.server_id().into(),
+                epoch: header.timestamp(),
             })?,
             // Skip the first ROTATE: it only echoes our request, and comes before the format event
             // that says whether its name ends in a checksum.
@@ -144,9 +137,14 @@ impl Binlog {
             other => {
                 if kind::GTIDS.contains(&other) {
                     self.set_resume_point();
+                    let number = event
+                        .data()
+                        .get(GTID_NUMBER_AT..)
+                        .filter(|_| other == kind::MYSQL_GTID);
+                    self.transaction =
+                        number.and_then(|n| Some(u32::from_le_bytes(*n.first_chunk()?)));
                 }
-                // Artificial and decompressed events have no position.
-                self.end.offset = self.end.offset.max(header.log_pos().into());
+                self.end.offset = offset_after(self.end.offset, header.log_pos());
                 if other == kind::COMMIT {
                     self.set_resume_point();
                 }
@@ -155,16 +153,15 @@ impl Binlog {
         Ok(())
     }
 
-    fn begin_file(&mut self, identity: FileIdentity) -> Result<(), Gap> {
+    fn begin_file(&mut self, identity: LogIdentity) -> anyhow::Result<()> {
         if self
             .expected_identity
             .take()
             .is_some_and(|expected| expected != identity)
         {
-            let end = &self.end;
-            return Err(Gap(format!(
-                "{end}: the server has changed, or its binlog was reset"
-            )));
+            return Err(self
+                .end
+                .gap("the server has changed, or its binlog was reset"));
         }
         (self.identity, self.has_begun) = (Some(identity), true);
         self.set_resume_point();
@@ -172,29 +169,34 @@ impl Binlog {
     }
 
     fn set_resume_point(&mut self) {
-        if let Some(identity) = self.identity {
+        if let Some(identity) = self.identity.filter(|_| self.end.offset <= LARGEST_OFFSET) {
             let position = self.end.clone();
             self.resume_point = Some(ResumePoint { position, identity });
         }
     }
 }
 
-/// Compares the names' lengths first, because a file's number can outgrow its six digits.
-impl Ord for Position {
-    fn cmp(&self, other: &Self) -> Ordering {
-        let own = (self.file.len(), &self.file, self.offset);
-        own.cmp(&(other.file.len(), &other.file, other.offset))
+/// The end of an event, from the end of the one before and the low 32 bits in its header.
+fn offset_after(before: u64, log_pos: u32) -> u64 {
+    let step = log_pos.wrapping_sub(before as u32);
+    // Artificial and decompressed events have no position, and no event has 2 GiB.
+    match log_pos == 0 || step > i32::MAX as u32 {
+        true => before,
+        false => before + u64::from(step),
     }
 }
 
-impl PartialOrd for Position {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-impl fmt::Display for Position {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.file, self.offset)
+    #[test]
+    fn offsets_go_on_past_four_gibibytes() {
+        const WRAP: u64 = 1 << 32;
+        assert_eq!(offset_after(100, 150), 150);
+        assert_eq!(offset_after(150, 100), 150);
+        assert_eq!(offset_after(WRAP - 10, 0), WRAP - 10);
+        assert_eq!(offset_after(WRAP - 10, 30), WRAP + 30);
+        assert_eq!(offset_after(WRAP + 30, 90), WRAP + 90);
     }
 }

@@ -6,6 +6,7 @@ use super::*;
 fn effect(sql: &str) -> &'static str {
     match Statement::read(sql, "shop") {
         Statement::Ddl(ddl) if !ddl.tables.contains(&TableName::new("shop", "users")) => "none",
+        Statement::Ddl(ddl) if ddl.keeps_rows() => "none",
         Statement::Ddl(ddl) if ddl.may_add(&["id".into()]) => "keys and guards",
         Statement::Ddl(_) => "keys",
         Statement::DropDatabase(name) if name == "shop" => "keys",
@@ -46,6 +47,15 @@ fn statements_are_judged_by_what_they_can_change() {
             "keys and guards",
         ),
         ("CREATE TABLE users AS SELECT * FROM old", "keys and guards"),
+        ("ALTER TABLE shop.users COMMENT = 'a, b'", "none"),
+        (
+            "ALTER TABLE users ADD INDEX i (a, id), DROP KEY j, LOCK=NONE",
+            "none",
+        ),
+        ("ALTER TABLE users ALTER COLUMN n SET DEFAULT 1", "none"),
+        ("ALTER TABLE users COMMENT 'a', DROP n", "keys"),
+        ("ALTER TABLE users COMMENT 'a' ENGINE=BLACKHOLE", "keys"),
+        ("ALTER IGNORE TABLE users ADD UNIQUE (n)", "keys"),
         ("CREATE TABLE copy LIKE users", "none"),
         (
             "ALTER TABLE orders ADD users int REFERENCES users (id) COMMENT 'TABLE users'",

@@ -6,23 +6,25 @@ use std::collections::HashMap;
 
 use mysql_async::binlog::events::{Event, QueryEvent};
 
-use super::binlog::{ResumePoint, kind};
-use super::changes::{Changes, ResyncScope};
+use super::binlog::kind;
 use super::rows::{self, Action, RowsKind, TableMap};
-use super::schema::{Cascade, Schema, Table};
+use super::schema::Cascade;
 use super::sql::{Ddl, Statement, same_name};
+use super::value::BinlogRow;
+use crate::follow::changes::{Changes, ResyncScope};
+use crate::follow::position::ResumePoint;
+use crate::follow::schema::{Schema, Table};
 
 const IGNORABLE_FLAG: u16 = 0x80;
 /// Where MariaDB's GTID event has its flags, and the one for a transaction that ends in XA PREPARE.
 const GTID_FLAGS_AT: usize = 12;
 const PREPARED_XA_FLAG: u8 = 0x40;
 
-/// Accumulates the changes of the events that it is given.
+/// What must be remembered from one event to the next.
 #[derive(Default)]
 pub struct Translator {
-    pub changes: Changes,
-    /// A parent table's definition changed, so the schema must be read again.
-    pub saw_ddl: bool,
+    /// The last event was a compressed transaction, so its contents must come next.
+    expects_contents: bool,
     maps: HashMap<u64, TableMap>,
     /// An XA transaction is logged when it is prepared, but readers see it only once it commits.
     /// So its changes are kept, and applied again then.
@@ -39,14 +41,31 @@ struct Xa {
 
 impl Translator {
     /// Translates one event. `resume_point` is the start of its transaction.
-    pub fn read(&mut self, event: &Event, resume_point: &Option<ResumePoint>, schema: &Schema) {
+    pub fn read(
+        &mut self,
+        event: &Event,
+        resume_point: &Option<ResumePoint>,
+        schema: &Schema,
+        changes: &mut Changes,
+    ) {
         let (header, data) = (event.header(), event.data());
         let event_type = header.event_type_raw();
+        // The driver drops what it can't decompress, and goes on with the next transaction.
+        let is_between = kind::GTIDS.contains(&event_type)
+            || matches!(event_type, kind::ROTATE | kind::HEARTBEAT | kind::FORMAT);
+        if std::mem::replace(&mut self.expects_contents, event_type == kind::PAYLOAD) && is_between
+        {
+            self.all_need_resync(schema, "a compressed transaction is damaged", changes);
+        }
         let understood = match event_type {
-            kind::QUERY | kind::COMPRESSED_QUERY => self.read_query(event, resume_point, schema),
+            kind::QUERY | kind::COMPRESSED_QUERY => {
+                self.read_query(event, resume_point, schema, changes)
+            }
             kind::TABLE_MAP => TableMap::parse(data).map(|map| _ = self.maps.insert(map.id, map)),
             kind::XA_PREPARE => data.first().map(|&one_phase| self.prepare(one_phase != 0)),
-            kind::FORMAT | kind::ROTATE | kind::HEARTBEAT | kind::COMMIT => Some(()),
+            kind::FORMAT | kind::ROTATE | kind::HEARTBEAT | kind::COMMIT | kind::PAYLOAD => {
+                Some(())
+            }
             _ if kind::GTIDS.contains(&event_type) => {
                 let flags = data
                     .get(GTID_FLAGS_AT)
@@ -59,12 +78,14 @@ impl Translator {
             }
             _ if kind::BOOKKEEPING.contains(&event_type) => Some(()),
             _ if header.flags_raw() & IGNORABLE_FLAG != 0 => Some(()),
-            _ => RowsKind::of(event_type).and_then(|rows| self.read_rows(rows, data, schema)),
+            _ => RowsKind::of(event_type)
+                .and_then(|rows| self.read_rows(rows, data, schema, changes)),
         };
         if understood.is_none() {
             self.all_need_resync(
                 schema,
                 &format!("an event of type {event_type} names no rows"),
+                changes,
             );
         }
     }
@@ -88,11 +109,17 @@ impl Translator {
             .extend(xa.filter(|xa| !one_phase && !xa.changes.is_empty()));
     }
 
-    fn read_rows(&mut self, rows: RowsKind, event: &[u8], schema: &Schema) -> Option<()> {
+    fn read_rows(
+        &mut self,
+        rows: RowsKind,
+        event: &[u8],
+        schema: &Schema,
+        changes: &mut Changes,
+    ) -> Option<()> {
         let map = self.maps.get(&rows::table_id(event)?)?;
         let rows = RowsEvent { rows, event, map };
         let kept = self.open_xa.iter_mut().map(|xa| &mut xa.changes);
-        for changes in kept.chain([&mut self.changes]) {
+        for changes in kept.chain([changes]) {
             for (at, table) in schema.tables.iter().enumerate() {
                 rows.affect(at, table, changes);
             }
@@ -105,6 +132,7 @@ impl Translator {
         event: &Event,
         resume_point: &Option<ResumePoint>,
         schema: &Schema,
+        changes: &mut Changes,
     ) -> Option<()> {
         let query: QueryEvent = event.read_event().ok()?;
         let sql = match (event.header().event_type_raw(), query.query_raw()) {
@@ -114,56 +142,61 @@ impl Translator {
         };
         match Statement::read(&String::from_utf8_lossy(&sql), &query.schema()) {
             Statement::Harmless => {}
-            Statement::Xa(verb, id) => self.read_xa(&verb, id, resume_point),
-            Statement::Ddl(ddl) => self.read_ddl(&ddl, schema),
+            Statement::Xa(verb, id) => self.read_xa(&verb, id, resume_point, changes),
+            Statement::Ddl(ddl) => Self::read_ddl(&ddl, schema, changes),
             Statement::DropDatabase(name) => {
                 let tables = schema.tables.iter().enumerate();
                 for (at, _) in tables.filter(|(_, table)| same_name(&table.name.database, &name)) {
-                    self.changes
-                        .needs_resync(at, ResyncScope::Keys, "its database was dropped");
+                    changes.needs_resync(at, ResyncScope::Keys, "its database was dropped");
                 }
             }
             // Through a view, a trigger or a function it may have reached any table.
             Statement::Write => {
-                self.all_need_resync(schema, "a session logged SQL in place of rows")
+                self.all_need_resync(schema, "a session logged SQL in place of rows", changes)
             }
         }
         Some(())
     }
 
-    fn read_xa(&mut self, verb: &str, id: String, resume_point: &Option<ResumePoint>) {
+    fn read_xa(
+        &mut self,
+        verb: &str,
+        id: String,
+        resume_point: &Option<ResumePoint>,
+        changes: &mut Changes,
+    ) {
         match (verb, &mut self.open_xa) {
             ("START", _) => self.begin(true, resume_point),
             ("END", Some(xa)) => xa.id = id,
             ("COMMIT" | "ROLLBACK", _) => {
                 for xa in self.prepared.extract_if(.., |xa| xa.id == id) {
-                    self.changes.merge(xa.changes);
+                    changes.merge(xa.changes);
                 }
             }
             _ => {}
         }
     }
 
-    fn read_ddl(&mut self, ddl: &Ddl, schema: &Schema) {
+    fn read_ddl(ddl: &Ddl, schema: &Schema, changes: &mut Changes) {
         for (at, table) in schema.tables.iter().enumerate() {
             let mut parents = table.cascades.iter().map(|cascade| &cascade.parent);
-            self.saw_ddl |= parents.any(|parent| ddl.tables.contains(parent));
-            if ddl.tables.contains(&table.name) {
-                let may_add = ddl.may_add(&table.guarded_columns);
+            let is_named = ddl.tables.contains(&table.name);
+            changes.schema_changed |= is_named || parents.any(|parent| ddl.tables.contains(parent));
+            if is_named && !ddl.keeps_rows() {
+                let may_add = ddl.may_add(&table.guarded_columns());
                 let scope = if may_add {
                     ResyncScope::KeysAndGuards
                 } else {
                     ResyncScope::Keys
                 };
-                self.changes
-                    .needs_resync(at, scope, format!("{} TABLE was run", ddl.verb()));
+                changes.needs_resync(at, scope, format!("{} TABLE was run", ddl.verb()));
             }
         }
     }
 
-    fn all_need_resync(&mut self, schema: &Schema, reason: &str) {
+    fn all_need_resync(&mut self, schema: &Schema, reason: &str, changes: &mut Changes) {
         let kept = self.open_xa.iter_mut().map(|xa| &mut xa.changes);
-        for changes in kept.chain([&mut self.changes]) {
+        for changes in kept.chain([changes]) {
             (0..schema.tables.len())
                 .for_each(|at| changes.needs_resync(at, ResyncScope::KeysAndGuards, reason));
         }
@@ -202,7 +235,8 @@ impl RowsEvent<'_> {
         let layout = self.map.layout.as_ref()?;
         let mut readable = true;
         self.rows.for_each(self.event, layout, |old, new| {
-            readable &= changes.add_row(table, layout, [old, new]).is_ok();
+            let [old, new] = [old, new].map(|image| image.map(|image| BinlogRow(image, layout)));
+            readable &= changes.add_row(table, [old.as_ref(), new.as_ref()]).is_ok();
         })?;
         readable.then_some(())
     }
@@ -210,14 +244,15 @@ impl RowsEvent<'_> {
     fn cascade(&self, cascade: &Cascade) -> Option<ResyncScope> {
         match self.rows.action {
             Action::Delete if cascade.on_delete => Some(ResyncScope::Keys),
-            Action::Update if self.changes_any(&cascade.on_update) != Some(false) => {
+            Action::Update if self.changes_any(cascade.on_update.as_deref()) != Some(false) => {
                 Some(cascade.update_scope)
             }
             _ => None,
         }
     }
 
-    fn changes_any(&self, columns: &[usize]) -> Option<bool> {
+    fn changes_any(&self, columns: Option<&[usize]>) -> Option<bool> {
+        let columns = columns?;
         let mut changed = false;
         self.rows
             .for_each(self.event, self.map.layout.as_ref()?, |old, new| {
@@ -226,5 +261,46 @@ impl RowsEvent<'_> {
                 changed |= columns.iter().any(differs);
             })?;
         Some(changed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use mysql_async::binlog::BinlogVersion;
+    use mysql_async::binlog::events::FormatDescriptionEvent;
+
+    use super::*;
+    use crate::follow::schema::TableName;
+
+    /// Whether events of these types, with empty bodies, call for a resync.
+    fn need_resync(kinds: &[u8]) -> bool {
+        const HEADER_BYTES: u8 = 19;
+        let wanted = toml::from_str("name = 'users'").unwrap();
+        let name = TableName::new("shop", "users");
+        let table = Table::bind(&name, name.quoted(), &wanted, |_, _| unreachable!()).unwrap();
+        let schema = Schema {
+            tables: vec![table],
+            read_at: Default::default(),
+        };
+        let (mut translator, mut changes) = (Translator::default(), Changes::default());
+        for &kind in kinds {
+            let mut header = [0; HEADER_BYTES as usize];
+            (header[4], header[9]) = (kind, HEADER_BYTES);
+            let format = FormatDescriptionEvent::new(BinlogVersion::Version4);
+            let event = Event::read(&format, &header[..]).unwrap();
+            translator.read(&event, &None, &schema, &mut changes);
+        }
+        !changes.resyncs.is_empty()
+    }
+
+    #[test]
+    fn a_compressed_transaction_whose_contents_never_come_is_not_skipped() {
+        assert!(!need_resync(&[
+            kind::PAYLOAD,
+            kind::COMMIT,
+            kind::MYSQL_GTID
+        ]));
+        assert!(need_resync(&[kind::PAYLOAD, kind::MYSQL_GTID]));
+        assert!(need_resync(&[kind::PAYLOAD, kind::HEARTBEAT]));
     }
 }

@@ -1,15 +1,10 @@
 //! Reads just enough SQL to tell what a logged statement may have touched.
 
-use std::fmt;
 use std::sync::LazyLock;
 
 use regex::Regex;
 
-#[derive(Clone, Debug)]
-pub struct TableName {
-    pub database: String,
-    pub table: String,
-}
+use crate::follow::schema::TableName;
 
 /// A logged statement, classified by what it can change.
 #[derive(Debug, PartialEq)]
@@ -87,13 +82,6 @@ impl Token {
 }
 
 impl TableName {
-    pub fn new(database: &str, table: &str) -> Self {
-        Self {
-            database: database.into(),
-            table: table.into(),
-        }
-    }
-
     fn read(tokens: &[Token], database: &str) -> Option<Self> {
         Some(match tokens {
             [first, dot, table, ..] if dot.is(".") => {
@@ -104,9 +92,12 @@ impl TableName {
     }
 
     pub fn quoted(&self) -> String {
-        let quote = |name: &str| format!("`{}`", name.replace('`', "``"));
         format!("{}.{}", quote(&self.database), quote(&self.table))
     }
+}
+
+pub fn quote(name: &str) -> String {
+    format!("`{}`", name.replace('`', "``"))
 }
 
 /// Some servers ignore the case of names. Elsewhere a false match only invalidates too much.
@@ -118,12 +109,6 @@ pub fn same_name(one: &str, other: &str) -> bool {
 impl PartialEq for TableName {
     fn eq(&self, other: &Self) -> bool {
         same_name(&self.table, &other.table) && same_name(&self.database, &other.database)
-    }
-}
-
-impl fmt::Display for TableName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}", self.database, self.table)
     }
 }
 
@@ -200,6 +185,34 @@ impl Statement {
 impl Ddl {
     pub fn verb(&self) -> String {
         self.tokens[0].0.to_uppercase()
+    }
+
+    /// Whether it is an `ALTER TABLE` of nothing but comments, indexes, constraints and defaults.
+    pub fn keeps_rows(&self) -> bool {
+        const KEYS: &str = "INDEX KEY UNIQUE FULLTEXT SPATIAL FOREIGN CONSTRAINT CHECK";
+        // These may follow another option with no comma, and `IGNORE` deletes duplicates.
+        const RISKY: &str = "PARTITION PARTITIONING ENGINE UNION IGNORE PRIMARY VERSIONING";
+        let after_name = match &self.tokens[..] {
+            [verb, table, _, dot, _, rest @ ..]
+                if verb.is("ALTER") && table.is("TABLE") && dot.is(".") =>
+            {
+                rest
+            }
+            [verb, table, _, rest @ ..] if verb.is("ALTER") && table.is("TABLE") => rest,
+            _ => return false,
+        };
+        let mut depth = 0;
+        let mut clauses = after_name.split(|token| {
+            depth += i32::from(token.is("(")) - i32::from(token.is(")"));
+            depth == 0 && token.is(",")
+        });
+        let is_harmless = |clause: &[Token]| match clause {
+            [option, ..] if option.is("COMMENT AUTO_INCREMENT ALGORITHM LOCK") => true,
+            [verb, object, ..] if verb.is("ADD DROP RENAME ALTER") && object.is(KEYS) => true,
+            [verb, ..] => verb.is("ALTER") && clause.iter().any(|token| token.is("DEFAULT")),
+            [] => false,
+        };
+        !after_name.iter().any(|token| token.is(RISKY)) && clauses.all(is_harmless)
     }
 
     /// Whether rows, or new values of these columns, may have appeared with no row events.

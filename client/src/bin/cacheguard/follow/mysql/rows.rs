@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 use std::io::Read;
 
-use super::sql::TableName;
+use crate::follow::schema::TableName;
 
 /// How a column is laid out in a row image.
 #[derive(Clone, Copy)]
@@ -167,7 +167,7 @@ impl RowsKind {
         self,
         event: &[u8],
         layout: &[ColumnFormat],
-        mut visit: impl FnMut(Option<&Image>, Option<&Image>),
+        mut visit: impl for<'a> FnMut(Option<&'a Image<'a>>, Option<&'a Image<'a>>),
     ) -> Option<()> {
         let mut cursor = Cursor(event.get(8..)?);
         if self.has_extra {
