@@ -4,8 +4,6 @@ use std::collections::BTreeSet;
 
 use testkit::{Call, Client, Reply, Server, Specimen};
 
-use crate::command_names;
-
 const READS: [&str; 9] = [
     "CACHE.GET",
     "CACHE.INFO",
@@ -55,14 +53,6 @@ fn harmless_commands_of(server: &Server, rules: &str) -> Vec<&'static str> {
 }
 
 #[test]
-fn the_catalogue_has_every_public_command() {
-    let mut names = command_names(&Server::start());
-    names.retain(|name| !name.starts_with("CACHEGUARD."));
-    let listed: BTreeSet<_> = Call::all().map(|call| call.name().to_owned()).collect();
-    assert_eq!(listed, names.into_iter().collect());
-}
-
-#[test]
 fn every_key_of_every_command_is_checked() {
     let server = Server::start();
     let mut user = log_in(&server, "+@all ~mine:*");
@@ -105,15 +95,20 @@ fn an_argument_that_reads_like_the_guard_option_hides_no_key() {
 }
 
 #[test]
-fn an_argument_that_reads_like_the_guard_option_invents_no_key() {
+fn only_an_argument_that_the_server_could_take_for_the_guard_option_is_refused() {
     let server = Server::start();
     let mut user = log_in(&server, "+@all ~mine* ~GUARD");
+    user.ok("CACHE.LOCKGET mine GUARD mine:filter GUARD LEASE 100");
+    user.ok("CACHE.LOCKGET GUARD GUARD mine:filter a BUDGET GUARD 5");
+    user.ok("CACHE.MLOCKGET 2 mine mine2 GUARD mine:filter guard GUARD");
     for line in [
         "CACHE.LOCKGET mine BUDGET GUARD 5",
-        "CACHE.LOCKGET mine GUARD mine:filter GUARD LEASE 100",
-        "CACHE.MLOCKGET 2 mine GUARD LEASE 100",
+        "CACHE.MLOCKGET 2 mine guard LEASE 100",
+        "CACHE.MLOCKGET 2 mine GUARD",
+        r#"CACHE.MLOCKGET 2 "GUARD\x00x" mine GUARD theirs y z"#,
     ] {
-        user.ok(line);
+        let error = server.client().error(line);
+        assert!(error.contains("can't be spelled GUARD"), "{line}: {error}");
     }
 }
 

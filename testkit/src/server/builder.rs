@@ -5,7 +5,8 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::{Server, module_path, split_words};
+use super::io_threads;
+use crate::{Server, module_path, setting, split_words};
 
 /// Later options win, so a test can override any of these.
 const DEFAULTS: &str = "--bind 127.0.0.1 --save '' --enable-debug-command yes \
@@ -22,7 +23,9 @@ pub fn server_binary() -> OsString {
 pub struct ServerBuilder {
     binary: Option<OsString>,
     module: Module,
+    io_threads: Option<u64>,
     args: Vec<OsString>,
+    preloads: Vec<PathBuf>,
     env: Vec<(OsString, OsString)>,
     pub(super) files: Option<PathBuf>,
 }
@@ -55,8 +58,20 @@ impl ServerBuilder {
         self
     }
 
+    pub(crate) fn preload(mut self, library: &Path) -> Self {
+        self.preloads.push(library.into());
+        self
+    }
+
     pub fn binary(mut self, path: impl AsRef<OsStr>) -> Self {
         self.binary = Some(path.as_ref().into());
+        self
+    }
+
+    /// Reads and writes on this many threads, the main one included.
+    /// The default is `IO_THREADS`, or else 1.
+    pub fn io_threads(mut self, threads: u64) -> Self {
+        self.io_threads = Some(threads);
         self
     }
 
@@ -92,11 +107,22 @@ impl ServerBuilder {
     }
 
     pub(super) fn command(&self, port: u16, dir: &Path) -> Command {
-        let mut command = Command::new(self.binary.clone().unwrap_or_else(server_binary));
+        let binary = self.binary.clone().unwrap_or_else(server_binary);
+        let mut command = Command::new(&binary);
         command
             .args(["--port", &port.to_string(), "--dir"])
             .arg(dir);
         command.args(Self::default().args(DEFAULTS).args);
+        let threads = self.io_threads.unwrap_or_else(|| setting("IO_THREADS", 1));
+        let threading = match threads {
+            1 => Self::default(),
+            _ => io_threads::options(&binary, threads),
+        };
+        command.args(threading.args);
+        let preloads = [&self.preloads[..], &threading.preloads].concat();
+        if !preloads.is_empty() {
+            command.env("LD_PRELOAD", env::join_paths(preloads).expect("no colons"));
+        }
         match &self.module {
             Module::UnderTest => command.arg("--loadmodule").arg(module_path()),
             Module::At(path) => command.arg("--loadmodule").arg(path),
