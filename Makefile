@@ -11,9 +11,9 @@ PACKAGE := cacheguard-$(VERSION)-$(shell uname -s | tr A-Z a-z)-$(shell uname -m
 STAGE := $(CARGO_TARGET_DIR)/package
 SPEED := cargo run --locked --release --package speed --
 
-.PHONY: module reference command run demo help test-databases
+.PHONY: module reference command run demo help
 .PHONY: fuzz chaos memcheck
-.PHONY: test test-tools test-servers test-mysql test-large test-rates test-package
+.PHONY: test test-tools test-servers test-databases test-large test-rates test-package
 .PHONY: lint test-languages lint-languages
 .PHONY: bench bench-quick bench-report package install
 
@@ -46,9 +46,10 @@ test-servers: ## Run the server tests on each of SERVERS; needs micromamba [IO_T
 	@$(NEED) compiler libclang words openssl setsid script
 	IO_THREADS=$(IO_THREADS) scripts/test-servers.sh $(SERVERS)
 
-test-mysql: test-tools ## Run the MariaDB tests of `load` on MySQL; needs micromamba
-	mysqld=$$(scripts/server.sh mysql-9) && MYSQL_SERVER=$$mysqld \
-		cargo test --locked --workspace --test load databases::mysql::
+test-databases: test-tools ## Run the tests of load and follow on MySQL 9 and PostgreSQL 18; needs micromamba [TESTS="filters"]
+	mysqld=$$(scripts/server.sh mysql-9) && postgres=$$(scripts/server.sh postgresql-18) && \
+		MYSQL_SERVER=$$mysqld POSTGRES_BIN=$$(dirname "$$postgres") \
+		cargo test --locked --workspace --no-fail-fast --test load --test follow -- $(TESTS)
 
 test-large: module ## Run the tests of guards with ten million items, on a release build
 	@$(NEED) redis-server
@@ -57,9 +58,6 @@ test-large: module ## Run the tests of guards with ten million items, on a relea
 test-rates: ## Measure the filters' error rates on large samples; takes minutes
 	@$(NEED) compiler libclang words
 	cargo test --locked --release --package cacheguard --lib -- --ignored
-
-test-databases: test-tools ## Run the tests of load and follow on the newest MySQL and PostgreSQL; needs micromamba
-	scripts/test-databases.sh
 
 test-package: module command ## Try the tarball, make install, and builds from a git URL
 	@$(NEED) redis-server git

@@ -82,7 +82,8 @@ impl Database for Postgres {
     }
 
     fn log_end(&self) -> (Option<String>, u64) {
-        let end = self.sql("SELECT pg_current_wal_flush_lsn() - '0/0'");
+        // Without a commit, the flushed log may end within a record for 15 s.
+        let end = self.sql("SELECT pg_logical_emit_message(true, '', '') - '0/0'");
         (None, end.parse().unwrap())
     }
 }

@@ -1,8 +1,9 @@
 //! What is special about following PostgreSQL.
 
 use std::process::Command;
+use std::time::Instant;
 
-use testkit::{Postgres, Server, eventually, tempdir};
+use testkit::{Postgres, Server, eventually, eventually_some, tempdir};
 
 use crate::changes::assert_invalidates_when_visible;
 use crate::values::{assert_spelled_alike, table};
@@ -329,4 +330,28 @@ fn the_replication_connection_logs_in_by_password_over_verified_tls() {
         follow("wrong").assert_stops(77, "authentication failed");
         follow("é p").await_log("following from");
     }
+}
+
+#[test]
+fn a_flush_that_ends_within_a_record_does_not_look_like_lag() {
+    let mut rig = Rig::<Postgres>::kept(KEPT);
+    let flushed = "SELECT pg_current_wal_flush_lsn() - '0/0'";
+    // With no commit, only the record's whole pages are flushed, until something else is logged.
+    eventually("the follower is caught up while it lasts", || {
+        let write = "BEGIN; SELECT pg_logical_emit_message(false, '', repeat('x', 20000)) - '0/0'; \
+            ROLLBACK";
+        let end: u64 = rig.database.sql(write).parse().unwrap();
+        let now = || rig.database.sql(flushed).parse::<u64>().unwrap();
+        let cut = eventually_some("some is flushed", || {
+            Some(now()).filter(|at| at + 8192 >= end)
+        });
+        let since = Instant::now();
+        eventually("a later sample is applied", || {
+            let elapsed = since.elapsed().as_millis() as i64;
+            let followers = rig.redis.ok("CACHEGUARD.FOLLOWERS");
+            let last = followers.array()[0].map();
+            last["lag-ms"].int() + last["age-ms"].int() + 2 < elapsed
+        });
+        cut < end && now() == cut
+    });
 }
