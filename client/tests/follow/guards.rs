@@ -198,3 +198,17 @@ fn a_retired_follower_leaves_nothing_behind() {
         (1, "unguarded".into())
     );
 }
+
+#[test]
+fn a_failed_build_leaves_the_guard_open_and_is_tried_again() {
+    let config = KEPT.replace("item =", "query = 'SELECT id FROM archive', item =");
+    let mut rig = Rig::new(Mariadb::with_users(), &insert(1..2), &config);
+    rig.follower.await_log("cannot build it");
+    assert_eq!(
+        rig.survivors("user:1 user:2", "DELETE FROM users"),
+        "user:2"
+    );
+    assert_eq!(rig.guard(1000), "unguarded");
+    rig.database.sql("CREATE TABLE archive AS SELECT 77 AS id");
+    rig.await_guard(77, "pass");
+}

@@ -1,9 +1,12 @@
 //! Crashes, failovers and resharding leave no stale entry and no blocked row.
 
 use cacheguard_client::slot::Shards;
-use testkit::{Cluster, Mariadb, Migration, Relay, SLOTS, Sentinels, Server, eventually, slot_of};
+use testkit::{
+    Cluster, Mariadb, Migration, Relay, SLOTS, Sentinels, Server, eventually, eventually_some,
+    slot_of,
+};
 
-use crate::{CONFIG, Follower, Rig, USERS, await_checkpoint, insert};
+use crate::{CONFIG, Follower, KEPT, Rig, USERS, await_checkpoint, insert};
 
 #[test]
 fn a_restart_between_two_heartbeats_is_noticed() {
@@ -103,8 +106,9 @@ fn the_follower_waits_for_servers_that_are_not_up_yet() {
 fn a_cluster_is_rewound_for_the_one_node_that_lost_writes() {
     let (database, mut cluster) = (Mariadb::start(), Cluster::with_replicas());
     database.sql(USERS);
-    let config = CONFIG.replace("item =", "shard_by = 'user:{id}', item =");
-    let follower = Follower::start(&database, &cluster.url(), &config);
+    let config = KEPT.replace("item =", "shard_by = 'user:{id}', item =");
+    let mut follower = Follower::start(&database, &cluster.url(), &config);
+    follower.await_log("is armed with 0 rows");
     let catch_up = |cluster: &Cluster| {
         for node in cluster.primaries() {
             await_checkpoint(&database, &mut cluster.nodes[node].client());
@@ -121,8 +125,15 @@ fn a_cluster_is_rewound_for_the_one_node_that_lost_writes() {
             let key = format!("user:{id}");
             let is_cached = redis.ok(["CACHE.GET", &key]).read().value.is_some();
             let shard = String::from_utf8(shards.for_key(key.as_bytes())).unwrap();
-            let is_known = redis.ok(format!("GUARD.EXISTS {shard} {id}")) == 1;
-            assert_eq!((is_cached, is_known), (id >= 100, id < 100), "{key}");
+            let answer = eventually_some("the shard blocks", || {
+                Some(redis.ok(format!("GUARD.CHECK {shard} {id}")).text())
+                    .filter(|answer| answer != "unguarded")
+            });
+            assert_eq!(
+                (is_cached, answer == "pass"),
+                (id >= 100, id < 100),
+                "{key}"
+            );
         }
     };
 
@@ -163,5 +174,9 @@ fn a_cluster_is_rewound_for_the_one_node_that_lost_writes() {
         };
         cluster.primaries().into_iter().all(|node| count(node) == 1)
     });
-    assert_eq!(follower.sweeps(), 1, "only the one at the start");
+    assert_eq!(
+        (follower.sweeps(), follower.builds()),
+        (1, 1),
+        "only those at the start"
+    );
 }

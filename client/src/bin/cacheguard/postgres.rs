@@ -66,6 +66,8 @@ pub fn classify_error(error: Error) -> anyhow::Error {
 pub fn server_error(code: &str, message: &str) -> anyhow::Error {
     let exit = match code {
         "28000" | "28P01" | "42501" => Exit::Denied,
+        // A slot is in use, or another follower has just created it.
+        "55006" | "42710" => Exit::Unavailable,
         code if code.starts_with("57") || code.starts_with("53") => Exit::Unavailable,
         _ => Exit::Failed,
     };

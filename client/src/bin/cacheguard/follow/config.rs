@@ -114,6 +114,7 @@ impl Config {
             }
             "postgres" | "postgresql" => {
                 let source = crate::postgres::parse_url(&file.source)?;
+                ensure!(source.get_user().is_some(), "`source` names no user");
                 let database = source.get_dbname().context("`source` names no database")?;
                 (Engine::Postgres, Some(database.into()))
             }

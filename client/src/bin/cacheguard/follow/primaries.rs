@@ -2,10 +2,12 @@
 
 use std::cell::RefCell;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use cacheguard_client::redis::cmd;
 use cacheguard_client::{Connection, Node};
 use futures_util::future::try_join_all;
+
+use crate::exit::Exit;
 
 /// The primaries that a session has written to.
 pub struct Primaries {
@@ -32,10 +34,10 @@ impl Primaries {
         };
         let ids = try_join_all(nodes.iter().map(replication_id)).await?;
         let mut known = self.replication_ids.borrow_mut();
-        ensure!(
-            known.iter().all(|id| ids.contains(id)),
-            "a Redis primary has restarted or been replaced, and may have lost writes"
-        );
+        if !known.iter().all(|id| ids.contains(id)) {
+            let fault = "a Redis primary has restarted or been replaced, and may have lost writes";
+            return Err(Exit::Unavailable.because(fault));
+        }
         *known = ids;
         Ok(nodes)
     }
