@@ -186,7 +186,8 @@ impl Mysql {
             coalesce(character_set_name, ''), coalesce(collation_name, 'binary'), \
             coalesce(character_octet_length, 0), extra LIKE '%auto_increment%', \
             extra LIKE '%VIRTUAL%', column_key = 'PRI' \
-            FROM information_schema.columns WHERE table_schema = ? AND table_name = ?";
+            FROM information_schema.columns WHERE table_schema = ? AND table_name = ? \
+            ORDER BY ordinal_position";
         let column = |(
             name,
             index,
