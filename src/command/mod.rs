@@ -2,8 +2,9 @@
 //! and replies. They reach the server only through the traits in [`server`].
 //!
 //! Each family has a folder: [`cache`], [`guard`], [`lock`] and [`seq`]. A new option is one `Arg`
-//! constant beside its command, listed in that command's `SPEC` and read in its `run`; see
-//! [`spec`]. The other files are what the families share, and the handlers of server events.
+//! constant in that folder, listed in its command's `SPEC` and read in its `run`; see [`spec`].
+//! `make reference` then updates the manual. The other files are what the families share, and
+//! the handlers of server events.
 
 pub mod args;
 pub mod blocking;
@@ -16,14 +17,17 @@ pub mod error;
 pub mod events;
 pub mod eviction;
 mod guard;
+pub mod handover;
 pub mod info;
 mod lock;
 mod memory;
+pub mod node_sync;
 pub mod recovery;
 #[cfg(test)]
 mod reference;
 mod replication;
 pub mod reply;
+pub mod restore;
 mod routing;
 mod seq;
 pub mod server;
@@ -44,12 +48,12 @@ pub trait Command {
 /// Runs a command on the arguments after its name. The caller replies with the error, if any.
 #[inline]
 pub fn dispatch<C: Command, S: Server>(ctx: &mut CommandCtx<S>, args: &[&S::Str]) -> CommandResult {
-    if C::SPEC.access != Access::Read {
+    if !matches!(C::SPEC.access, Access::Read | Access::Node | Access::Admin) {
         recovery::replicate_pending(ctx);
     }
     C::run(ctx, Args::new(const { &C::SPEC }, args))?;
     if matches!(C::SPEC.access, Access::Write | Access::Allocates) {
-        // A write that found nothing to do rests on someone else's, which `WAIT` must cover too.
+        // Advance the client's offset even on a no-op, so that `WAIT` covers the earlier write.
         ctx.server.advance_offset();
     }
     Ok(())
@@ -66,6 +70,9 @@ pub fn visit_all(visitor: &mut impl Visitor) {
     cache::visit_all(visitor);
     lock::visit_all(visitor);
     seq::visit_all(visitor);
+    visitor.visit::<guard::Heartbeat>();
+    visitor.visit::<guard::ListFollowers>();
+    visitor.visit::<handover::HandOver>();
     replication::visit_all(visitor);
     #[cfg(debug_assertions)]
     visitor.visit::<debug::Panic>();

@@ -6,7 +6,7 @@ use super::error::{CommandResult, Error};
 use super::reply::{Reply, send};
 use super::server::{Key, RedisStr, Server};
 use super::spec::{Access, Arg, CommandSpec, KeyAccess};
-use super::{Command, Visitor, eviction, guard, lock, recovery};
+use super::{Command, Visitor, eviction, guard, handover, lock, node_sync, recovery};
 use crate::model::codec::{Corrupt, Reader};
 use crate::model::entry::{Entry, EntryDelta};
 use crate::model::guard::{Guard, GuardChange};
@@ -14,8 +14,10 @@ use crate::model::lock::{Lock, LockChange, Step};
 use crate::model::recovery::Recovery;
 use crate::model::sequence::{Progress, Sequence};
 use crate::model::stored::{Format, Kind, Object, Stored};
+use crate::model::time::NEVER;
 use crate::model::token::Token;
-use crate::node::record::{APPLY, Op, RECOVER, Record, read_expiry};
+use crate::node::apply_record::{APPLY, Op, RECOVER, Record, read_expiry};
+use crate::node::node_record::NODE;
 
 const KEY: Arg = Arg::key("key", KeyAccess::Write);
 const CHANGE: Arg = Arg::bytes("change");
@@ -24,6 +26,7 @@ const BODY: Arg = Arg::bytes("body").option("", "");
 pub fn visit_all(visitor: &mut impl Visitor) {
     visitor.visit::<Apply>();
     visitor.visit::<Recover>();
+    visitor.visit::<Node>();
 }
 
 fn require_replication(server: &impl Server) -> CommandResult {
@@ -54,9 +57,10 @@ impl Command for Apply {
         let name = args.next(&KEY)?;
         let mut input = Reader::new(args.bytes(&CHANGE)?);
         let body = args.rest().first().map(|body| body.bytes());
-        let (_, op, event) = Record::open(&mut input)?;
-        ctx.node.evictions.expected = None;
-        let token = apply(ctx, name, op, input, body)?;
+        let (format, op, event) = Record::open(&mut input)?;
+        handover::on_record(ctx, format);
+        eviction::clear_expected_del(ctx);
+        let token = apply(ctx, name, (format, op), input, body)?;
         ctx.node.tokens.observe(token);
         server.replicate_verbatim();
         server.notify(name, event);
@@ -68,24 +72,31 @@ impl Command for Apply {
 fn apply<S: Server>(
     ctx: &mut CommandCtx<S>,
     name: &S::Str,
-    op: Op,
+    (format, op): (Format, Op),
     mut input: Reader,
     body: Option<&[u8]>,
 ) -> CommandResult<Token> {
     let server = ctx.server;
     let mut key = server.write(name);
     match op {
-        Op::Put => return Ok(put(&mut key, input, body)?),
+        Op::Put => {
+            let token = put(&mut key, input, body)?;
+            // A rewritten AOF may hold an entry that was put back with no TTL.
+            if token > 0 && body.is_none() && key.expires_at() == NEVER && key.entry().is_ok() {
+                ctx.node.evictions.without_ttl.insert(ctx.db_key(name));
+            }
+            return Ok(token);
+        }
         Op::Delete => key.delete(),
         Op::Table => {
-            let table = input.number(0..=u32::MAX.into())? as usize;
-            let offset = input.number(0..=isize::MAX as u64)? as usize;
+            let table = input.varint(0..=u32::MAX.into())? as usize;
+            let offset = input.varint(0..=isize::MAX as u64)? as usize;
             if let Some(guard) = key.get::<Guard>()? {
                 guard.write_table(table, offset, body.ok_or(Corrupt)?)?;
             }
         }
         Op::Guard => {
-            let change = GuardChange::decode(&mut input)?;
+            let change = GuardChange::decode(&mut input, format)?;
             if let Some(guard) = key.get::<Guard>()? {
                 guard::apply(server, guard, change);
                 return Ok(guard.newest_token());
@@ -106,7 +117,7 @@ fn apply<S: Server>(
         Op::Progress => {
             let progress = Progress::decode(&mut input)?;
             match key.get::<Sequence>() {
-                Ok(Some(sequence)) if progress.suits(&sequence.options) => {
+                Ok(Some(sequence)) if progress.is_valid_for(&sequence.options) => {
                     sequence.progress = progress
                 }
                 // Someone replaced it on this replica. `NOSEQ` is safe, and their counter is not.
@@ -120,8 +131,13 @@ fn apply<S: Server>(
             key.store_entry(&entry, None, expires_at);
             return Ok(entry.newest_token());
         }
-        Op::Evicted if key.exists() => eviction::expect(ctx, name),
-        Op::Evicted => {}
+        Op::Evicted if key.exists() => eviction::expect_del(ctx, name, input)?,
+        // `clear_expected_del`, which runs before every record, has put the value back.
+        Op::Evicted | Op::PutBack => {}
+        Op::Restoring => {
+            ctx.node.expected_restore =
+                Some((ctx.db_key(name), Recovery::decode(&mut input, format)?))
+        }
     }
     Ok(0)
 }
@@ -162,6 +178,27 @@ impl Command for Recover {
         let mut input = Reader::new(args.bytes(&CHANGE)?);
         let format = Format::from_number(input.byte()?)?;
         recovery::apply(ctx, Recovery::decode(&mut input, format)?);
+        ctx.server.replicate_verbatim();
+        send(ctx.server, Reply::Ok)
+    }
+}
+
+struct Node;
+
+impl Command for Node {
+    const SPEC: CommandSpec = CommandSpec {
+        name: NODE,
+        summary: "Carries the state that no key holds to replicas and the AOF.",
+        reply: "OK.",
+        complexity: "O(size of the change)",
+        access: Access::Internal,
+        args: &[CHANGE],
+    };
+
+    fn run<S: Server>(ctx: &mut CommandCtx<S>, mut args: Args<S::Str>) -> CommandResult {
+        require_replication(ctx.server)?;
+        node_sync::apply(ctx, args.bytes(&CHANGE)?)?;
+        handover::on_record(ctx, Format::CURRENT);
         ctx.server.replicate_verbatim();
         send(ctx.server, Reply::Ok)
     }

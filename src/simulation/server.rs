@@ -1,4 +1,4 @@
-//! What the commands need from a server, in memory: one database, and no memory limit.
+//! What the commands need from a server, in memory: one database, which is never full.
 
 use std::cell::{Cell, RefCell};
 use std::fmt;
@@ -7,11 +7,13 @@ use std::time::Duration;
 
 use super::keyspace::{Keyspace, OpenKey};
 use crate::command::reply::{DeferredReply, Reply};
-use crate::command::server::{RedisStr, Server, WriteCheck};
+use crate::command::server::{MemoryLimit, Peer, Policy, RedisStr, Server, WriteCheck};
 use crate::model::recovery::Recovery;
+use crate::model::stored::Kind;
 use crate::model::time::{Micros, Millis};
+use crate::node::apply_record::{APPLY, Event};
 use crate::node::db_key::{ClientId, Db, DbKey};
-use crate::node::record::{APPLY, Event};
+use crate::node::handover::NodeId;
 use crate::node::recovery_log::RecoveryLog;
 
 /// The client as which a replica hears its primary.
@@ -100,6 +102,20 @@ impl Server for Simulated {
         WriteCheck::Allowed
     }
 
+    fn cluster_primary(&self) -> Option<NodeId> {
+        None
+    }
+
+    fn cluster_failover_timeout(&self) -> Duration {
+        Duration::ZERO
+    }
+
+    fn cluster_peer(&self, _: &NodeId) -> Peer {
+        Peer::Failing
+    }
+
+    fn broadcast(&self, _: &[u8]) {}
+
     fn reply(&self, reply: Reply) {
         self.reply.borrow_mut().0.push(match reply {
             Reply::Nil => "-".into(),
@@ -128,6 +144,14 @@ impl Server for Simulated {
         self.replicated.borrow_mut().push(self.command.clone());
     }
 
+    fn send_to_replicas(&self, command: &str, args: &[&Word]) {
+        self.replicate_command(command, args);
+    }
+
+    fn replication_offset(&self) -> u64 {
+        0
+    }
+
     fn advance_offset(&self) {}
 
     fn notify(&self, _: &Word, _: Event) {}
@@ -144,11 +168,21 @@ impl Server for Simulated {
         self.recoveries.borrow_mut().push(recovery);
     }
 
+    fn has_held_values(&self) -> bool {
+        true
+    }
+
     fn pop_due_key(&self) -> Option<DbKey> {
         self.due_key.take()
     }
 
-    fn watch_deletes(&self) {}
+    fn calls_after_removal(&self) -> bool {
+        true
+    }
+
+    fn watch_generic_events(&self) -> bool {
+        false
+    }
 
     fn is_command(&self) -> bool {
         !self.command.is_empty()
@@ -198,12 +232,15 @@ impl Server for Simulated {
         0.0
     }
 
-    fn max_memory(&self) -> u64 {
-        0
+    fn memory_limit(&self) -> MemoryLimit {
+        MemoryLimit {
+            bytes: 1 << 40,
+            policy: Policy::AllKeys,
+        }
     }
 
-    fn evicts(&self) -> bool {
-        false
+    fn bytes_of(&self, _: Kind) -> u64 {
+        0
     }
 
     fn free_in_background(&self, _: usize, _: impl Send + 'static) {}

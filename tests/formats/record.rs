@@ -4,7 +4,7 @@
 
 use std::fs;
 
-use testkit::{Client, Clock, Port, Server, Specimen, setting};
+use testkit::{Client, Clock, Port, Server, Specimen, cmd, eventually, setting};
 
 use crate::{ANSWERS, ARROW, HISTORY, MOMENT, RDB, REWRITTEN, answer, fixtures};
 
@@ -21,11 +21,13 @@ fn record_a_new_version() {
     let dir = fixtures().join(format!("v{}", setting("FORMAT_VERSION", 1)));
     fs::create_dir(&dir).expect("fixtures are never regenerated");
 
-    let mut specimens = Specimen::create_all(&mut server.client(), "recovered:");
+    let mut specimens = evict_and_put_back(&mut server.client());
+    specimens.extend(Specimen::create_all(&mut server.client(), "recovered:"));
     server.restart();
     let mut client = server.client();
     specimens.extend(Specimen::create_all(&mut client, ""));
     specimens.extend(make_the_other_changes(&mut client));
+    specimens.push(restore_an_old_dump(&mut client));
 
     let keep = |from: &str, to| fs::copy(server.dir().join(from), dir.join(to)).unwrap();
     keep("appendonlydir/appendonly.aof.1.incr.aof", HISTORY);
@@ -50,6 +52,35 @@ fn record_a_new_version() {
     .unwrap();
 }
 
+fn evict_and_put_back(client: &mut Client) -> Vec<Specimen> {
+    client.ok("LOCK.ACQUIRE evicted:lock owner 600000");
+    let token =
+        client.run_recipe("CACHE.SET evicted:writing v; CACHE.BEGINWRITE evicted:writing 9000");
+    client.ok("CONFIG SET maxmemory-policy allkeys-lru maxmemory 1");
+    eventually("both are put back", || {
+        client.info("cacheguard").int("cacheguard_put_back") >= 2
+    });
+    client.ok("CONFIG SET maxmemory 0");
+    let specimen = |(key, role): (&str, _)| Specimen {
+        key: key.into(),
+        role,
+        token,
+    };
+    [("evicted:lock", "lock"), ("evicted:writing", "entry")]
+        .map(specimen)
+        .into()
+}
+
+fn restore_an_old_dump(client: &mut Client) -> Specimen {
+    let earlier = Clock::stopped_at("2027-01-01T11:00:00Z");
+    let source = Server::builder().clock(&earlier).start();
+    source.client().run_recipe("SEQ.CREATE s; SEQ.NEXT s");
+    let key = "sequence:restored".to_owned();
+    client.ok(cmd!["RESTORE", &key, 0, source.client().bytes("DUMP s")]);
+    let (role, token) = ("sequence", 1);
+    Specimen { key, role, token }
+}
+
 /// The replicated changes and the states that no specimen's recipe has.
 fn make_the_other_changes(client: &mut Client) -> Vec<Specimen> {
     let cancelled = client.int("GUARD.REBUILD filter:armed");
@@ -65,6 +96,7 @@ fn make_the_other_changes(client: &mut Client) -> Vec<Specimen> {
         &format!("CACHE.RENEW aborted {aborted} 5000"),
         &format!("CACHE.ABORT aborted {aborted}"),
         &format!("CACHE.ENDWRITE ended {ended}"),
+        "CACHE.INVALIDATE uncached SETTLE 5000 VERSION 3",
         "LOCK.RENEW lock:permits second 5000",
         "LOCK.RELEASE lock:shared second",
         "GUARD.CREATE filter:refused CAPACITY 10",

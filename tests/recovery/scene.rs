@@ -69,6 +69,14 @@ impl Scene {
 
     #[track_caller]
     pub fn assert_recovered(&mut self, server: &Server) {
+        self.assert_objects_recovered(server);
+        let refusal = connect(server).error("LOCK.ACQUIRE lost rival 600000");
+        assert!(refusal.starts_with("TRYAGAIN"), "{refusal}");
+    }
+
+    /// Without the quarantine, which belongs to the node.
+    #[track_caller]
+    pub fn assert_objects_recovered(&mut self, server: &Server) {
         let mut client = connect(server);
         for filter in ["users", "cuckoo"] {
             assert_eq!(client.ok(["GUARD.CHECK", filter, "late"]), "unguarded");
@@ -81,6 +89,7 @@ impl Scene {
         let second_loader = client.read("CACHE.LOCKGET row").token();
         client.ok(cmd!["CACHE.ABORT", "row", second_loader]);
         self.assert_new_number(&mut client);
+        assert_eq!(client.read("CACHE.GET value").pair(), ("stale", Some("v")));
         self.assert_survivors_stand(&mut client);
     }
 
@@ -95,6 +104,7 @@ impl Scene {
             1
         );
         assert_eq!(client.int(cmd!["CACHE.RENEW", "row", self.lease, HOUR]), 1);
+        assert_eq!(client.read("CACHE.GET value").pair(), ("hit", Some("v")));
         self.last_number += 1;
         assert_eq!(client.int("SEQ.NEXT serial"), self.last_number);
         self.assert_survivors_stand(&mut client);
@@ -109,7 +119,7 @@ impl Scene {
 
     #[track_caller]
     pub fn assert_new_token(&mut self, client: &mut Client) {
-        let token = client.int("LOCK.ACQUIRE probe me 60000");
+        let token = client.int("LOCK.ACQUIRE probe me 60000 QUARANTINE 0");
         client.ok("LOCK.RELEASE probe me");
         assert!(token > self.newest_token, "token {token} is not the newest");
         self.newest_token = token;
@@ -123,7 +133,6 @@ impl Scene {
     fn assert_survivors_stand(&mut self, client: &mut Client) {
         assert_eq!(client.ok("GUARD.CHECK countries ghost"), "blocked");
         assert_eq!(client.map("SEQ.INFO gapless")["counter"], 1);
-        assert_eq!(client.read("CACHE.GET value").pair(), ("hit", Some("v")));
         assert_eq!(client.int("CACHE.SET value older VERSION 4"), 0);
         assert!(client.map("CACHE.INFO settling")["settle-ms"].int() > 0);
         assert_eq!(client.read("CACHE.LOCKGET marked").status, "busy");

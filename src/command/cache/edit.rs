@@ -3,11 +3,13 @@
 use crate::command::blocking::{self, ServeScope};
 use crate::command::context::CommandCtx;
 use crate::command::error::CommandResult;
+use crate::command::node_sync;
 use crate::command::server::{Key, RedisStr, Server};
 use crate::model::entry::{Entry, EntryDelta, MARK_GRACE_MS};
 use crate::model::stored::Stored;
 use crate::model::time::Millis;
-use crate::node::record::{Event, Op, Record, write_expiry};
+use crate::node::apply_record::{Event, Op, Record, write_expiry};
+use crate::node::windows::KeyWindows;
 
 /// What a write did to an entry.
 pub enum Edit<'a, T> {
@@ -25,6 +27,14 @@ impl<T> Edit<'_, T> {
             Self::Nothing
         }
     }
+}
+
+/// The windows that the node keeps for this key, from when it had no entry.
+#[inline]
+pub fn node_windows<S: Server>(ctx: &CommandCtx<S>, name: &S::Str) -> KeyWindows {
+    ctx.node
+        .windows
+        .of_key(ctx.server.db(), name.bytes(), ctx.now())
 }
 
 /// Runs one write on an entry, stores and replicates the outcome, and serves its waiters.
@@ -48,6 +58,11 @@ pub fn edit_entry<'v, S: Server, R>(
         ctx.node.loads.void(token);
     }
     entry.drop_ended(now);
+    if let Some(window) = entry.as_window(now).filter(|_| !key.exists()) {
+        drop(key);
+        node_sync::add_window(ctx, name, window);
+        return Ok(result);
+    }
     let value = value.filter(|_| entry.content(now).is_some());
     save_entry(ctx, key, name, entry, value, event);
     blocking::serve(
@@ -56,6 +71,12 @@ pub fn edit_entry<'v, S: Server, R>(
         value.map_or(ServeScope::Front, |_| ServeScope::Everyone),
     );
     Ok(result)
+}
+
+/// Stores an entry again with the TTL that its parts need, or deletes it if they have all ended.
+pub fn reset_ttl<S: Server>(ctx: &mut CommandCtx<S>, name: &S::Str) {
+    // A key of another type has no TTL of ours.
+    let _ = edit_entry(ctx, name, |_, _| ((), Edit::State(Event::Silent)));
 }
 
 /// Stores and replicates an entry, with a new value or with the key's present one.
@@ -79,7 +100,12 @@ pub fn save_entry<S: Server>(
         0 if key.exists() && blocking::waiters_on(ctx, name) > 0 => ctx.now() + MARK_GRACE_MS,
         0 if key.exists() => {
             key.delete();
-            return ctx.publish(key, name, &Record::new(Op::Delete, event, |_| {}), None);
+            return ctx.replicate_and_notify(
+                key,
+                name,
+                &Record::new(Op::Delete, event, |_| {}),
+                None,
+            );
         }
         0 => return,
         moment => moment,
@@ -94,5 +120,5 @@ pub fn save_entry<S: Server>(
         Record::put(&entry, ends_at, event)
     };
     key.store_entry(&entry, value.map(RedisStr::bytes), ends_at);
-    ctx.publish(key, name, &record, value);
+    ctx.replicate_and_notify(key, name, &record, value);
 }

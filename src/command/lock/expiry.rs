@@ -9,8 +9,8 @@ use crate::command::context::CommandCtx;
 use crate::command::server::{Key, Server};
 use crate::model::lock::{Lock, Step};
 use crate::model::token::Token;
+use crate::node::apply_record::Event;
 use crate::node::grants::Grant;
-use crate::node::record::Event;
 
 /// Removes a lock that all its holders have let run out, or else schedules the next look at it.
 pub fn expire<S: Server>(ctx: &mut CommandCtx<S>, name: &S::Str) {
@@ -19,6 +19,7 @@ pub fn expire<S: Server>(ctx: &mut CommandCtx<S>, name: &S::Str) {
     if matches!(key.get::<Lock>(), Ok(Some(lock)) if lock.ends_at() <= ctx.now()) {
         // It holds a lock, so this can't fail.
         let _ = change_lock(ctx, key, name, Step::Expire, Event::LockExpire);
+        blocking::serve(ctx, name, ServeScope::Front);
     } else {
         key.reschedule::<Lock>();
     }
@@ -55,13 +56,14 @@ pub fn check_next_bound<S: Server>(ctx: &mut CommandCtx<S>) -> bool {
         db_key,
         token,
         owner: Some(owner),
-    }) = ctx.node.bound_locks.pop_suspect()
+    }) = ctx.node.bound_locks.pop_to_check()
     else {
         return false;
     };
     let held = ctx.with_key(&db_key, |ctx, name| {
         let mut key = ctx.server.write(name);
-        Some(key.get::<Lock>().ok()??.hold_of(&owner, ctx.now())?.token)
+        // One that has run out counts too, since the clock may step back.
+        Some(key.get::<Lock>().ok()??.hold_of(&owner, 0)?.token)
     });
     if held != Some(token) {
         ctx.node.bound_locks.unbind(&db_key, token);

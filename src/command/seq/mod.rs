@@ -3,6 +3,7 @@
 use super::args::{Args, Options};
 use super::context::CommandCtx;
 use super::error::{CommandResult, Error};
+use super::memory::require_room_for_object;
 use super::reply::{Reply, send, send_map};
 use super::server::{Key, RedisStr, Server};
 use super::spec::{self, Access, Arg, CommandSpec, KeyAccess};
@@ -12,7 +13,7 @@ use crate::model::sequence::{
     Calendar, LAST_NUMBER, MAX_PREFIX_BYTES, MAX_WIDTH, RATES, Sequence, SequenceOptions, Unit,
 };
 use crate::model::time::NEVER;
-use crate::node::record::{Event, Op, Record};
+use crate::node::apply_record::{Event, Op, Record};
 
 const NEW_KEY: Arg = Arg::key("key", KeyAccess::Write);
 const READ_KEY: Arg = Arg::key("key", KeyAccess::Read);
@@ -97,7 +98,7 @@ fn edit_sequence<S: Server>(
     let sequence = key.get::<Sequence>()?.ok_or(Error::NoSequence)?;
     if write(sequence)? {
         let record = Record::new(Op::Progress, event, |out| sequence.progress.encode(out));
-        ctx.publish(key, name, &record, None);
+        ctx.replicate_and_notify(key, name, &record, None);
     }
     Ok(())
 }
@@ -132,8 +133,9 @@ impl Command for Create {
         let mut key = ctx.server.write(name);
         let is_new = key.get::<Sequence>()?.is_none();
         if is_new {
+            require_room_for_object(ctx)?;
             let change = Record::put(key.put(sequence), NEVER, Event::SeqCreate);
-            ctx.publish(key, name, &change, None);
+            ctx.replicate_and_notify(key, name, &change, None);
         }
         send(ctx.server, is_new)
     }

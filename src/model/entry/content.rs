@@ -2,6 +2,7 @@
 
 use super::StoreOptions;
 use crate::model::codec::{Corrupt, Reader, Writer, require};
+use crate::model::stored::Format;
 use crate::model::time::{self, Millis, NEVER};
 
 /// A reload starts this many load-times before the value stops being fresh.
@@ -10,7 +11,7 @@ const REFRESH_LOADS: u64 = 4;
 const MIN_REFRESH_MS: Millis = 100;
 /// But never earlier than the last fifth of its life.
 const REFRESH_SHARE: u64 = 5;
-/// An `IDLE` deadline is set a tenth too late, so that most hits need not move it.
+/// An `IDLE` deadline is padded by 10%, so that most hits need no write.
 const IDLE_SLACK_SHARE: u64 = 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -50,6 +51,8 @@ pub struct Content {
     /// How long before `fresh_until` a reader is asked to reload.
     refresh_ms: Millis,
     idle: Option<Idle>,
+    /// It turns stale early because of a recovery, so only a few such are reloaded at a time.
+    is_suspect: bool,
 }
 
 impl Content {
@@ -60,6 +63,7 @@ impl Content {
             stale_ms: 0,
             refresh_ms: 0,
             idle: None,
+            is_suspect: false,
         }
     }
 
@@ -110,6 +114,28 @@ impl Content {
         })
     }
 
+    /// Stale from this moment on, since an invalidation of it may have been lost. It stays for as
+    /// long as it would have. "No such row" has no stale form, and ends.
+    pub(super) fn suspect_from(self, moment: Millis) -> Self {
+        if self.fresh_until <= moment {
+            self
+        } else if self.found {
+            Self {
+                stale_ms: self.ends_at() - moment,
+                idle: self.idle,
+                is_suspect: true,
+                ..Self::plain(moment)
+            }
+        } else {
+            self.ended_by(moment)
+        }
+    }
+
+    /// Whether reloading it now is part of healing after a recovery.
+    pub fn needs_recovery_reload(&self, now: Millis) -> bool {
+        self.is_suspect && self.fresh_until <= now
+    }
+
     fn ends_at(&self) -> Millis {
         self.fresh_until.saturating_add(self.stale_ms)
     }
@@ -142,31 +168,35 @@ impl Content {
     }
 
     pub(super) fn encode(&self, out: &mut Writer) {
-        out.flag(self.found);
-        out.word(self.fresh_until);
-        out.number(self.stale_ms);
-        out.number(self.refresh_ms);
+        out.byte(u8::from(self.found) + u8::from(self.is_suspect));
+        out.u64(self.fresh_until);
+        out.varint(self.stale_ms);
+        out.varint(self.refresh_ms);
         out.optional(self.idle.as_ref(), |idle, out| {
-            out.number(idle.span_ms);
-            out.word(idle.until);
+            out.varint(idle.span_ms);
+            out.u64(idle.until);
         });
     }
 
     #[inline]
-    pub(super) fn decode(input: &mut Reader) -> Result<Self, Corrupt> {
+    pub(super) fn decode(input: &mut Reader, format: Format) -> Result<Self, Corrupt> {
+        let kind = input.byte()?;
+        require(kind <= if format == Format::V1 { 1 } else { 2 })?;
         let content = Self {
-            found: input.flag()?,
-            fresh_until: input.word(0..=NEVER)?,
-            stale_ms: input.number(time::STORED)?,
-            refresh_ms: input.number(0..=time::MAX_DURATION_MS)?,
+            found: kind > 0,
+            is_suspect: kind == 2,
+            fresh_until: input.u64(0..=NEVER)?,
+            stale_ms: input.varint(0..=NEVER)?,
+            refresh_ms: input.varint(0..=time::MAX_DURATION_MS)?,
             idle: input.optional(|input| {
                 Ok(Idle {
-                    span_ms: input.number(1..=time::MAX_DURATION_MS)?,
-                    until: input.word(time::STORED)?,
+                    span_ms: input.varint(1..=time::MAX_DURATION_MS)?,
+                    until: input.u64(time::STORED)?,
                 })
             })?,
         };
-        require(content.fresh_until == NEVER || time::STORED.contains(&content.ends_at()))?;
+        let is_deadline = |moment| moment == NEVER || time::STORED.contains(&moment);
+        require(is_deadline(content.fresh_until) && is_deadline(content.ends_at()))?;
         Ok(content)
     }
 }

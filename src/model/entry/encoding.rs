@@ -3,20 +3,21 @@
 //!
 //! ```text
 //! byte parts, then each part whose bit is set:
-//!    1 content  flag found; word fresh_until; number stale_ms; number refresh_ms;
-//!               optional { number idle_ms; word idle_until }
-//!    2 leases   number of them; each: word token, until, granted_at, not_after
-//!    4 marks    number of them; each: word token, until
-//!    8 floor    number version; number until
-//!   16 backoff  word until
-//!   32 settle   word until
+//!    1 content  byte kind; u64 fresh_until; varint stale_ms; varint refresh_ms;
+//!               optional { varint idle_ms; u64 idle_until }
+//!    2 leases   varint count of them; each: u64 token, until, granted_at, not_after
+//!    4 marks    varint count of them; each: u64 token, until
+//!    8 floor    varint version; varint until
+//!   16 backoff  u64 until
+//!   32 settle   u64 until
 //! ```
 //!
-//! The value follows as a string of its own if the content is `found`.
+//! The kind is 0 for "no such row", 1 for a value and, since format 2, 2 for a value that a
+//! recovery has made suspect. A value follows as a string of its own.
 
 use super::{Content, Entry, Floor, Lease, MAX_LEASES, MAX_MARKS, MAX_VERSION, Mark};
 use crate::model::codec::{Corrupt, Reader, Writer, require};
-use crate::model::recovery::Recovery;
+use crate::model::recovery::{Cause, Recovery};
 use crate::model::stored::{Format, Kind, Stored};
 use crate::model::time::{self, NEVER};
 use crate::model::token::{self, Token};
@@ -42,34 +43,34 @@ impl Entry {
     fn decode_rare_parts(&mut self, parts: u8, input: &mut Reader) -> Result<(), Corrupt> {
         let has = |part| parts & part != 0;
         if has(LEASES) {
-            for _ in 0..input.number(1..=MAX_LEASES as u64)? {
+            for _ in 0..input.varint(1..=MAX_LEASES as u64)? {
                 self.leases.push(Lease {
-                    token: input.word(token::STORED)?,
-                    until: input.word(time::STORED)?,
-                    granted_at: input.word(time::STORED)?,
-                    not_after: input.word(0..=NEVER)?,
+                    token: input.u64(token::STORED)?,
+                    until: input.u64(time::STORED)?,
+                    granted_at: input.u64(time::STORED)?,
+                    not_after: input.u64(0..=NEVER)?,
                 });
             }
         }
         if has(MARKS) {
-            for _ in 0..input.number(1..=MAX_MARKS as u64)? {
+            for _ in 0..input.varint(1..=MAX_MARKS as u64)? {
                 self.marks.push(Mark {
-                    token: input.word(token::STORED)?,
-                    until: input.word(time::STORED)?,
+                    token: input.u64(token::STORED)?,
+                    until: input.u64(time::STORED)?,
                 });
             }
         }
         if has(FLOOR) {
             self.floor = Some(Floor {
-                version: input.number(0..=MAX_VERSION)?,
-                until: input.number(time::STORED)?,
+                version: input.varint(0..=MAX_VERSION)?,
+                until: input.varint(time::STORED)?,
             });
         }
         if has(BACKOFF) {
-            self.backoff_until = input.word(time::STORED)?;
+            self.backoff_until = input.u64(time::STORED)?;
         }
         if has(SETTLE) {
-            self.settle_until = input.word(time::STORED)?;
+            self.settle_until = input.u64(time::STORED)?;
         }
         let is_sound =
             |lease: &Lease| lease.not_after == NEVER || time::STORED.contains(&lease.not_after);
@@ -87,38 +88,38 @@ impl Stored for Entry {
             content.encode(out);
         }
         if !self.leases.is_empty() {
-            out.number(self.leases.len() as u64);
+            out.varint(self.leases.len() as u64);
             for lease in &self.leases {
-                out.word(lease.token);
-                out.word(lease.until);
-                out.word(lease.granted_at);
-                out.word(lease.not_after);
+                out.u64(lease.token);
+                out.u64(lease.until);
+                out.u64(lease.granted_at);
+                out.u64(lease.not_after);
             }
         }
         if !self.marks.is_empty() {
-            out.number(self.marks.len() as u64);
+            out.varint(self.marks.len() as u64);
             for mark in &self.marks {
-                out.word(mark.token);
-                out.word(mark.until);
+                out.u64(mark.token);
+                out.u64(mark.until);
             }
         }
         if let Some(floor) = self.floor {
-            out.number(floor.version);
-            out.number(floor.until);
+            out.varint(floor.version);
+            out.varint(floor.until);
         }
         for deadline in [self.backoff_until, self.settle_until] {
             if deadline > 0 {
-                out.word(deadline);
+                out.u64(deadline);
             }
         }
     }
 
     #[inline]
-    fn decode(input: &mut Reader, _: Format) -> Result<Self, Corrupt> {
+    fn decode(input: &mut Reader, format: Format) -> Result<Self, Corrupt> {
         let parts = input.byte()?;
         let mut entry = Self::default();
         if parts & CONTENT != 0 {
-            entry.content = Some(Content::decode(input)?);
+            entry.content = Some(Content::decode(input, format)?);
         }
         if parts != CONTENT {
             entry.decode_rare_parts(parts, input)?;
@@ -130,9 +131,12 @@ impl Stored for Entry {
         size_of_val(&*self.leases) + size_of_val(&*self.marks)
     }
 
-    /// The invalidation that voided a lease may be among the lost writes.
-    fn recover(&mut self, _: &Recovery) {
+    /// An invalidation of its value and its leases may be among the lost writes.
+    fn recover(&mut self, recovery: &Recovery) {
         self.leases.clear();
+        if recovery.cause != Cause::Unknown {
+            self.content = self.content.map(|content| content.suspect_from(0));
+        }
     }
 
     fn newest_token(&self) -> Token {

@@ -54,26 +54,27 @@ pub unsafe extern "C" fn unlink<R: ModuleValue>(
     raw: *const c_void,
 ) {
     // SAFETY: the server lends `ctx`, and the name that it gives, for this call.
-    let db_key = || {
-        unsafe {
-            db_key(
-                api!(RedisModule_GetDbIdFromOptCtx(ctx)),
-                api!(RedisModule_GetKeyNameFromOptCtx(ctx)),
-            )
-        }
+    let db_key = || unsafe {
+        db_key(
+            api!(RedisModule_GetDbIdFromOptCtx(ctx)),
+            api!(RedisModule_GetKeyNameFromOptCtx(ctx)),
+        )
         .unwrap_or_default()
     };
     state::enter_detached(|ctx| {
         // SAFETY: the server lends the value for this call, and none of our calls is using it.
         let mut value = unsafe { lent::<R>(raw) };
-        let lease =
-            (R::Stored::KIND == Kind::Entry).then(|| value.view(|entry, _| entry.newest_token()));
-        events::on_unlink(ctx, lease, db_key);
-        eviction::forget_unlinked(ctx);
-        if value.survives_eviction() {
+        events::on_unlink(ctx, db_key);
+        if !eviction::on_unlink(ctx) {
+            if R::Stored::KIND == Kind::Entry {
+                ctx.node
+                    .loads
+                    .void(value.view(|entry, _| entry.newest_token()));
+            }
+        } else if value.survives_eviction() || ctx.node.evictions.is_expected(db_key) {
             ctx.node.evictions.unlinked = Some((db_key(), None));
             TO_SET_ASIDE.set(raw);
-            keyspace::forget_unlinked_soon(ctx.server);
+            keyspace::put_back_or_free_soon(ctx.server);
         }
     });
 }

@@ -1,4 +1,4 @@
-//! The outcomes that replicas and the AOF receive, as `CACHEGUARD.APPLY key record [body]`.
+//! The outcomes that replicas and the AOF receive, as `CACHEGUARD.APPLY key change [body]`.
 //!
 //! ```text
 //! byte format; byte op; byte event; the op's payload
@@ -30,12 +30,16 @@ pub enum Op {
     Progress,
     /// An expiry and an `EntryDelta`.
     EntryDelta,
-    /// The `DEL` that follows is an eviction, which the primary has undone.
+    /// The `DEL` that follows is an eviction, which the primary has undone. A moment, an expiry,
+    /// and a flag for whether a `PutBack` comes after the `DEL`.
     Evicted,
+    PutBack,
+    /// A `Recovery`, for the value of the `RESTORE` that follows.
+    Restoring,
 }
 
 impl Op {
-    const ALL: [Self; 8] = [
+    const ALL: [Self; 10] = [
         Self::Put,
         Self::Delete,
         Self::Table,
@@ -44,16 +48,18 @@ impl Op {
         Self::Progress,
         Self::EntryDelta,
         Self::Evicted,
+        Self::PutBack,
+        Self::Restoring,
     ];
 }
 
 /// A key's TTL, as a number that is zero for none.
 pub fn write_expiry(out: &mut Writer, expires_at: Millis) {
-    out.number(if expires_at == NEVER { 0 } else { expires_at });
+    out.varint(if expires_at == NEVER { 0 } else { expires_at });
 }
 
 pub fn read_expiry(input: &mut Reader) -> Result<Millis, Corrupt> {
-    let moment = input.number(time::STORED)?;
+    let moment = input.varint(time::STORED)?;
     Ok(if moment == 0 { NEVER } else { moment })
 }
 
@@ -127,8 +133,8 @@ impl Record {
 
     pub fn table(table: usize, offset: usize) -> Self {
         Self::new(Op::Table, Event::Silent, |out| {
-            out.number(table as u64);
-            out.number(offset as u64);
+            out.varint(table as u64);
+            out.varint(offset as u64);
         })
     }
 
