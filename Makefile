@@ -15,7 +15,7 @@ SPEED := cargo run --locked --release --package speed --
 
 .PHONY: module reference command run demo help
 .PHONY: fuzz chaos memcheck
-.PHONY: test test-tools test-servers test-mysql test-large test-rates test-upgrade test-package
+.PHONY: test test-tools test-servers test-databases test-large test-rates test-upgrade test-package
 .PHONY: lint test-languages lint-languages
 .PHONY: bench bench-quick bench-report package install
 
@@ -48,9 +48,10 @@ test-servers: ## Run the server tests on each of SERVERS; needs micromamba [IO_T
 	@$(NEED) compiler libclang words openssl setsid script
 	IO_THREADS=$(IO_THREADS) scripts/test-servers.sh $(SERVERS)
 
-test-mysql: test-tools ## Run the MariaDB tests of `load` on MySQL; needs micromamba
-	mysqld=$$(scripts/server.sh mysql-9) && MYSQL_SERVER=$$mysqld \
-		cargo test --locked --workspace --test load databases::mysql::
+test-databases: test-tools ## Run the tests of load and follow on MySQL 9 and PostgreSQL 18; needs micromamba [TESTS="filters"]
+	mysqld=$$(scripts/server.sh mysql-9) && postgres=$$(scripts/server.sh postgresql-18) && \
+		MYSQL_SERVER=$$mysqld POSTGRES_BIN=$$(dirname "$$postgres") \
+		cargo test --locked --workspace --no-fail-fast --test load --test follow -- $(TESTS)
 
 test-large: module ## Run the tests of guards with ten million items, on a release build
 	@$(NEED) redis-server
@@ -113,7 +114,7 @@ bench bench-quick bench-report: module
 bench bench-report: command
 
 bench: ## Run the benchmark [ROWS="names or prefixes"] [REDISBLOOM=library]
-	@$(NEED) redis-server mariadb
+	@$(NEED) redis-server mariadb postgresql
 	$(SPEED) $(ROWS)
 
 bench-quick: ## Run the main rows at small sizes, in about a minute
@@ -121,7 +122,7 @@ bench-quick: ## Run the main rows at small sizes, in about a minute
 	$(SPEED) --quick $(ROWS)
 
 bench-report: ## Run every row, and rewrite docs/benchmarks.md and docs/speed.svg [ROWS=only these]
-	@$(NEED) redis-server mariadb
+	@$(NEED) redis-server mariadb postgresql
 	$(SPEED) --report $(ROWS)
 
 package: module command ## Build the release tarball
