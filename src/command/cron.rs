@@ -57,6 +57,7 @@ fn cleanup_step<S: Server>(ctx: &mut CommandCtx<S>) -> bool {
     };
     due.map(|db_key| ctx.with_key(&db_key, visit)).is_some()
         || node_sync::resend_next(ctx)
+        || guard::check_next_deferred_probe(ctx)
         || lock::check_next_bound(ctx)
 }
 

@@ -8,7 +8,7 @@ use crate::model::time::Millis;
 pub const MAX_FOLLOWERS: usize = 1_024;
 
 /// A follower that is further behind than this no longer vouches for its guards.
-const MAX_BEHIND: Duration = Duration::from_millis(2_500);
+pub const MAX_BEHIND: Duration = Duration::from_millis(2_500);
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(86_400);
 
 pub struct Heartbeat {

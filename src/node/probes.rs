@@ -1,6 +1,9 @@
 //! The blocked reads that are let through now and then, to see whether their guard is right.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use super::db_key::DbKey;
 
 use super::settings::GUARD_PROBES_PER_SECOND;
 use crate::model::name::Name;
@@ -25,6 +28,8 @@ pub struct Probes {
     countdown: u32,
     last_at: Millis,
     pending: BTreeMap<Token, Probe>,
+    /// Guards and items whose row was found, and when a follower must have added it. Oldest first.
+    deferred: VecDeque<(Duration, DbKey, Name)>,
 }
 
 impl Default for Probes {
@@ -33,6 +38,7 @@ impl Default for Probes {
             countdown: ONE_IN,
             last_at: 0,
             pending: BTreeMap::new(),
+            deferred: VecDeque::new(),
         }
     }
 }
@@ -57,6 +63,18 @@ impl Probes {
             self.pending.pop_first();
         }
         self.pending.insert(token, probe);
+    }
+
+    /// `until` is monotonic.
+    pub fn defer(&mut self, until: Duration, filter: DbKey, item: Name) {
+        if self.deferred.len() < MAX_PENDING {
+            self.deferred.push_back((until, filter, item));
+        }
+    }
+
+    pub fn pop_deferred(&mut self, now: Duration) -> Option<(DbKey, Name)> {
+        let (_, filter, item) = self.deferred.pop_front_if(|(until, ..)| *until <= now)?;
+        Some((filter, item))
     }
 
     /// The probe that this lease was granted for, if it was.

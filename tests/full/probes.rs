@@ -1,6 +1,6 @@
 //! A guard finds out for itself that it lacks a row.
 
-use testkit::{Client, Clock, Server, Trio, cmd, frozen};
+use testkit::{Client, Clock, Server, Trio, cmd, eventually, frozen};
 
 use crate::gauge;
 
@@ -95,4 +95,29 @@ fn a_flood_gets_a_few_probes_a_second_and_none_where_they_are_off() {
         loads_in_a_flood(&mut client, &clock, "CACHE.LOCKGET b# GUARD users #"),
         0
     );
+}
+
+#[test]
+fn a_follower_gets_time_to_add_a_row_that_a_probe_has_found() {
+    let server = Server::with("--cacheguard.guard-probes-per-second 1000");
+    let mut client = server.client();
+    let beat = "CACHEGUARD.HEARTBEAT shop 0";
+    for guard in ["late", "never"] {
+        client.run_recipe(&format!(
+            "GUARD.ADD {guard} 1; GUARD.ARM {guard}; GUARD.ARM {guard} FOLLOWER shop; DEBUG SLEEP 0.002; {beat}"
+        ));
+        let token = probe(
+            &mut client,
+            &format!("CACHE.LOCKGET {guard}:7 GUARD {guard} 7"),
+        );
+        client.ok(format!("CACHE.FILL {guard}:7 {token} Ada"));
+        if guard == "late" {
+            client.ok("GUARD.ADD late 7");
+        }
+    }
+    eventually("the guard that still lacks it is disarmed", || {
+        client.ok(beat);
+        client.map("GUARD.INFO never")["reason"] == "a row was missing"
+    });
+    assert_eq!(gauge(&mut client, "disarms"), 1);
 }

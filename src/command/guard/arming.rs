@@ -2,18 +2,17 @@
 
 use super::followers::{FOLLOWER, set_follower};
 use super::info::why_not_blocking;
-use super::{WRITE_FILTER, change_guard, check_guard};
+use super::{WRITE_FILTER, change_guard};
 use crate::command::Command;
 use crate::command::args::Args;
 use crate::command::context::CommandCtx;
-use crate::command::error::{CommandResult, Error, Quoted};
+use crate::command::error::{CommandResult, Error};
 use crate::command::reply::{Reply, send};
 use crate::command::server::{Key, Server};
 use crate::command::spec::{Access, Arg, CommandSpec, TOKEN};
-use crate::model::guard::{Guard, GuardChange, GuardResult, State};
+use crate::model::guard::{Guard, GuardChange, State};
 use crate::model::recovery::Cause;
 use crate::node::apply_record::Event;
-use crate::node::probes::Probe;
 
 const SWAP_IN: Arg = TOKEN.option("TOKEN", "Swaps that rebuild in first, atomically.");
 const MINITEMS: Arg = Arg::integer("n", 0..=i64::MAX as u64)
@@ -159,34 +158,5 @@ impl Command for Disarm {
             }
         }
         send(ctx.server, Reply::Ok)
-    }
-}
-
-/// A blocked read was let through, and its loader found the row. Unless the item has been added
-/// meanwhile, someone writes rows without telling the guard.
-pub fn on_probe_found_row<S: Server>(ctx: &mut CommandCtx<S>, probe: &Probe) {
-    let name = ctx.server.string(&probe.filter);
-    if !matches!(
-        check_guard(ctx, &name, &probe.item),
-        Ok(GuardResult::Blocked)
-    ) {
-        return;
-    }
-    let change = GuardChange::Become(State::MissedARow);
-    if change_guard(
-        ctx,
-        ctx.server.write(&name),
-        &name,
-        change,
-        Event::GuardDisarm,
-    )
-    .is_ok()
-    {
-        ctx.node.stats.disarms += 1;
-        let (filter, item) = (Quoted::from(&*probe.filter), Quoted::from(&*probe.item));
-        ctx.server.warn(&format!(
-            "guard {filter} is disarmed, as it lacks the item {item}, whose row exists: \
-             something inserts rows without GUARD.ADD"
-        ));
     }
 }

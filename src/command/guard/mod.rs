@@ -9,9 +9,10 @@ mod info;
 mod items;
 mod lifecycle;
 mod lookup;
+mod probes;
 
-pub use arming::on_probe_found_row;
 pub use followers::{Heartbeat, ListFollowers};
+pub use probes::{check_next_deferred_probe, on_probe_found_row};
 
 use super::Visitor;
 use super::context::CommandCtx;
