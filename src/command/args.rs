@@ -113,17 +113,19 @@ impl<'a, T: RedisStr> Args<'a, T> {
     }
 
     /// Everything that is left, as options in any order.
-    #[inline]
+    #[inline(always)]
     pub fn options(self) -> CommandResult<Options<'a, T>> {
         let mut options = Options {
             spec: self.spec,
             given: SmallVec::new(),
         };
-        let (all, key_word) = (self.all, self.spec.key_word());
+        let (all, spec) = (self.all, self.spec);
         if !self.rest.is_empty() {
             self.read_options(&mut options)?;
         }
-        if let Some(word) = key_word.filter(|_| all.len() > 1) {
+        if all.len() > 1
+            && let Some(word) = spec.key_word()
+        {
             options.require_unambiguous(all, word)?;
         }
         Ok(options)

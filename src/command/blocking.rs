@@ -50,11 +50,16 @@ pub enum ServeScope {
 }
 
 /// How many clients are blocked on this key.
-#[inline]
+#[inline(always)]
 pub fn waiters_on<S: Server>(ctx: &CommandCtx<S>, name: &S::Str) -> usize {
     if ctx.node.wait_queues.is_empty() {
         return 0;
     }
+    count_waiters(ctx, name)
+}
+
+#[inline(never)]
+fn count_waiters<S: Server>(ctx: &CommandCtx<S>, name: &S::Str) -> usize {
     ctx.node.wait_queues.waiting_at(&ctx.db_key(name))
 }
 
@@ -96,13 +101,14 @@ pub fn block<S: Server>(
 }
 
 /// Gives each waiter that can have it what it is waiting for, in order of arrival.
-#[inline]
+#[inline(always)]
 pub fn serve<S: Server>(ctx: &mut CommandCtx<S>, name: &S::Str, scope: ServeScope) {
     if waiters_on(ctx, name) > 0 {
         serve_queue(ctx, name, scope);
     }
 }
 
+#[inline(never)]
 fn serve_queue<S: Server>(ctx: &mut CommandCtx<S>, name: &S::Str, scope: ServeScope) {
     let (server, db_key) = (ctx.server, ctx.db_key(name));
     let check = if server.is_command() {

@@ -105,11 +105,15 @@ pub fn on_cron<S: Server>(ctx: &mut CommandCtx<S>) {
 }
 
 /// Must come before anything else that this node replicates after a recovery.
-#[inline]
+#[inline(always)]
 pub fn replicate_pending<S: Server>(ctx: &mut CommandCtx<S>) {
-    if ctx.node.outbox.recoveries.is_empty() || !ctx.may_write() {
-        return;
+    if !ctx.node.outbox.recoveries.is_empty() && ctx.may_write() {
+        replicate_recoveries(ctx);
     }
+}
+
+#[cold]
+fn replicate_recoveries<S: Server>(ctx: &mut CommandCtx<S>) {
     for recovery in take(&mut ctx.node.outbox.recoveries) {
         let mut record = Writer::default();
         record.byte(Format::CURRENT as u8);

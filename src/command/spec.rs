@@ -186,6 +186,7 @@ impl CommandSpec {
     }
 
     /// The word of the option that names a key, if there is one.
+    #[inline(always)]
     pub const fn key_word(&self) -> Option<&'static str> {
         let mut rest = self.args;
         while let [arg, others @ ..] = rest {

@@ -30,8 +30,11 @@ impl<T> Edit<'_, T> {
 }
 
 /// The windows that the node keeps for this key, from when it had no entry.
-#[inline]
+#[inline(always)]
 pub fn node_windows<S: Server>(ctx: &CommandCtx<S>, name: &S::Str) -> KeyWindows {
+    if ctx.node.windows.len() == 0 {
+        return KeyWindows::default();
+    }
     ctx.node
         .windows
         .of_key(ctx.server.db(), name.bytes(), ctx.now())

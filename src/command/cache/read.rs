@@ -49,7 +49,7 @@ const BUDGET: Arg = Arg::new("budget", ArgType::Block(&[BUDGET_NAME, BUDGET_SIZE
     "Allows at most n leases under this name on this node, across keys.",
 );
 
-#[inline]
+#[inline(always)]
 fn parse_request(options: &Options<impl RedisStr>) -> CommandResult<ReadRequest> {
     let budget = options
         .block(&BUDGET)
@@ -90,11 +90,11 @@ impl Command for LockGet {
         let request = parse_request(&options)?;
         let wait_ms = options.integer(&WAIT)?.unwrap_or(0);
         let now = ctx.now();
+        let key = server.write(name);
         let mut guard = GuardCheck::NONE;
         if let Some(&[filter, item]) = options.block(&GUARD).map(|values| values.rest()) {
             require_same_slot(server, name, &[filter])?;
             // A hit needs no answer from the guard.
-            let key = server.write(name);
             let cached = key.entry()?;
             if let Some(hit) = cached
                 .as_ref()
@@ -104,9 +104,7 @@ impl Command for LockGet {
                 hit.send(server);
                 return Ok(());
             }
-            let is_missing = cached.is_none();
-            drop(key);
-            if is_missing {
+            if cached.is_none() {
                 require_served_here(server, &[name, filter])?;
             }
             guard = GuardCheck {
@@ -116,7 +114,7 @@ impl Command for LockGet {
             };
         }
 
-        let Some(until) = attempt(ctx, name, &request, guard, Origin::Caller, |read| {
+        let Some(until) = attempt(ctx, key, name, &request, guard, Origin::Caller, |read| {
             read.send(server)
         })?
         else {
@@ -189,9 +187,15 @@ impl Command for MLockGet {
                 filter: filter.bytes(),
                 item: items[index].bytes(),
             });
-            if let Some(until) = attempt(ctx, name, &request, guard, Origin::Batch, |read| {
-                read.send(server)
-            })? {
+            if let Some(until) = attempt(
+                ctx,
+                server.write(name),
+                name,
+                &request,
+                guard,
+                Origin::Batch,
+                |read| read.send(server),
+            )? {
                 count_busy(ctx, until).send(server);
             }
         }

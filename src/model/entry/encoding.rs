@@ -114,7 +114,7 @@ impl Stored for Entry {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn decode(input: &mut Reader, format: Format) -> Result<Self, Corrupt> {
         let parts = input.byte()?;
         let mut entry = Self::default();
@@ -132,6 +132,7 @@ impl Stored for Entry {
     }
 
     /// An invalidation of its value and its leases may be among the lost writes.
+    #[cold]
     fn recover(&mut self, recovery: &Recovery) {
         self.leases.clear();
         if recovery.cause != Cause::Unknown {
