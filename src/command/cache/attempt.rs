@@ -91,14 +91,13 @@ pub fn plain_hit<'a>(
 /// Hands the read to `deliver`, or returns until when at the latest the reader would have to wait.
 pub fn attempt<S: Server>(
     ctx: &mut CommandCtx<S>,
-    key: S::Key<'_>,
     name: &S::Str,
     request: &ReadRequest,
     guard: GuardCheck,
     origin: Origin,
     deliver: impl FnOnce(&Read<&[u8]>),
 ) -> CommandResult<Option<Millis>> {
-    let now = ctx.now();
+    let (key, now) = (ctx.server.write(name), ctx.now());
     let CachedEntry {
         mut entry,
         value,

@@ -8,7 +8,7 @@ use crate::command::blocking::{self, WAIT};
 use crate::command::context::CommandCtx;
 use crate::command::error::CommandResult;
 use crate::command::guard::{ITEM, READ_FILTER, check_guard, check_guard_each};
-use crate::command::reply::Reply;
+use crate::command::reply::{Read, Reply};
 use crate::command::routing::{require_same_slot, require_served_here};
 use crate::command::server::{Key, RedisStr, Server};
 use crate::command::spec::{Access, Arg, ArgType, CommandSpec, KeyAccess, NUMKEYS};
@@ -90,11 +90,11 @@ impl Command for LockGet {
         let request = parse_request(&options)?;
         let wait_ms = options.integer(&WAIT)?.unwrap_or(0);
         let now = ctx.now();
-        let key = server.write(name);
         let mut guard = GuardCheck::NONE;
         if let Some(&[filter, item]) = options.block(&GUARD).map(|values| values.rest()) {
             require_same_slot(server, name, &[filter])?;
             // A hit needs no answer from the guard.
+            let key = server.write(name);
             let cached = key.entry()?;
             if let Some(hit) = cached
                 .as_ref()
@@ -104,7 +104,9 @@ impl Command for LockGet {
                 hit.send(server);
                 return Ok(());
             }
-            if cached.is_none() {
+            let is_missing = cached.is_none();
+            drop(key);
+            if is_missing {
                 require_served_here(server, &[name, filter])?;
             }
             guard = GuardCheck {
@@ -112,9 +114,18 @@ impl Command for LockGet {
                 filter: filter.bytes(),
                 item: item.bytes(),
             };
+            // Spares a flood of missing rows the second lookup of their key.
+            if is_missing
+                && guard.result == GuardResult::Blocked
+                && !ctx.node.probes.is_due(guard.filter, guard.item, now)
+            {
+                ctx.node.stats.count_read(Status::Blocked);
+                Read::<&[u8]>::bare(Status::Blocked, 0).send(server);
+                return Ok(());
+            }
         }
 
-        let Some(until) = attempt(ctx, key, name, &request, guard, Origin::Caller, |read| {
+        let Some(until) = attempt(ctx, name, &request, guard, Origin::Caller, |read| {
             read.send(server)
         })?
         else {
@@ -187,15 +198,9 @@ impl Command for MLockGet {
                 filter: filter.bytes(),
                 item: items[index].bytes(),
             });
-            if let Some(until) = attempt(
-                ctx,
-                server.write(name),
-                name,
-                &request,
-                guard,
-                Origin::Batch,
-                |read| read.send(server),
-            )? {
+            if let Some(until) = attempt(ctx, name, &request, guard, Origin::Batch, |read| {
+                read.send(server)
+            })? {
                 count_busy(ctx, until).send(server);
             }
         }
