@@ -171,7 +171,7 @@ impl Key for OpenKey<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn entry(&self) -> Result<Option<CachedEntry<'_>>, WrongType> {
         if let Some(packed) = self.value(Kind::Entry) {
             // SAFETY: the value is an entry, and only a method that takes `&mut self` replaces it.

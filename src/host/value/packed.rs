@@ -67,7 +67,7 @@ impl Packed {
 
     /// # Safety
     /// `raw` came from `into_raw`, and is not freed or replaced during `'a`.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn borrow<'a>(raw: *mut c_void) -> (Entry, &'a [u8]) {
         Self::prefetch(raw);
         // SAFETY: the caller's promise.
@@ -161,7 +161,7 @@ unsafe fn widen(raw: *mut c_void) -> *mut [u8] {
 }
 
 /// `bytes` are those of a `Packed`.
-#[inline]
+#[inline(always)]
 fn unpack(bytes: &[u8]) -> (Entry, &[u8]) {
     let mut input = Reader::new(&bytes[size_of::<Header>()..]);
     let mut entry = Entry::decode(&mut input, Format::CURRENT).expect("we packed an entry");
