@@ -73,7 +73,8 @@ impl Probes {
     }
 
     pub fn pop_deferred(&mut self, now: Duration) -> Option<(DbKey, Name)> {
-        let (_, filter, item) = self.deferred.pop_front_if(|(until, ..)| *until <= now)?;
+        self.deferred.front().filter(|(until, ..)| *until <= now)?;
+        let (_, filter, item) = self.deferred.pop_front()?;
         Some((filter, item))
     }
 
