@@ -1,11 +1,13 @@
 //! `SENTINEL FAILOVER`, after which some clients go on writing to the old primary.
 
-use std::time::Instant;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use testkit::{Clock, Sentinels, Server, setting};
 
 use crate::check::{Rule, assert_contract_kept, violations};
+use crate::worker::LOCK_TTL_MS;
 use crate::world::{Safety, World, clients, connect};
 
 const MARGIN_MS: i64 = 60_000;
@@ -34,6 +36,8 @@ fn what_went_to_the_old_primary_does_no_harm_after_the_margin() {
             world.work_during(clients(&servers.primary), rng, || world.await_steps(STEPS));
         },
     );
+    // The step would cut short the holds that their owners still count on.
+    sleep(Duration::from_millis(LOCK_TTL_MS));
     clock.step(MARGIN_MS);
     let split = split_at..Instant::now();
     world.work_during(clients(&servers.primary), rng, || world.await_steps(STEPS));

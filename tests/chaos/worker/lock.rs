@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::Worker;
 use crate::history::Fact;
 
-const TTL_MS: u64 = 200;
+pub const TTL_MS: u64 = 200;
 /// A holder stops this much early, since deadlines are in whole milliseconds.
 const ROUNDING_MS: u64 = 5;
 const WORK: Duration = Duration::from_millis(2);

@@ -12,6 +12,7 @@ use testkit::ClusterClient;
 
 use crate::history::{Event, Fact, Group, Span};
 use crate::world::{GROUPS, Table, World};
+pub use lock::TTL_MS as LOCK_TTL_MS;
 
 pub struct Worker<'a> {
     world: &'a World,
