@@ -74,8 +74,8 @@ fn the_default_is_a_million_and_the_most_a_hundred_million() {
     for (options, rate) in [("", 1_000_000), ("RATE 100000000", 100_000_000)] {
         create(&mut client, options);
         for _ in 0..2 {
-            client.ok(format!("SEQ.RANGE serial {rate}"));
             // Valkey's clock wavers by up to a millisecond, even when ours stands still.
+            client.ok(format!("SEQ.RANGE serial {}", rate - rate / 200));
             let error = client.error(format!("SEQ.RANGE serial {}", rate / 100));
             assert!(error.starts_with("RATELIMIT "), "{error}");
             clock.step(20 * 365 * 86_400_000);

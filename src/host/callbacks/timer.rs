@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::ffi::c_void;
 use std::ptr;
 
-use redis_module::raw::RedisModuleCtx;
+use redis_module::raw::{RedisModuleCtx, RedisModuleTimerID};
 
 use super::scan;
 use crate::command::context::CommandCtx;
@@ -15,10 +15,12 @@ use crate::host::api::gil::GilCell;
 use crate::host::state;
 use crate::model::time::{Millis, NEVER};
 
-/// A timer that an earlier one overtakes is left to fire for nothing, so none is set far ahead.
+/// The clock may step, so a far deadline is looked at again this often.
 const LONGEST_MS: Millis = 1_000;
 
 static SET_FOR: GilCell<Cell<Millis>> = GilCell::new(Cell::new(NEVER));
+/// The timer that has yet to fire. Two would each work a slice, with no turn for clients between.
+static PENDING: GilCell<Cell<Option<RedisModuleTimerID>>> = GilCell::new(Cell::new(None));
 
 pub fn set(server: &Context, moment: Millis) {
     if moment == NEVER {
@@ -28,19 +30,24 @@ pub fn set(server: &Context, moment: Millis) {
     let moment = moment.clamp(now, now + LONGEST_MS);
     if moment < SET_FOR.get() {
         SET_FOR.set(moment);
-        // SAFETY: the context is valid, and the timer carries no data.
+        // SAFETY: the context is valid, a pending timer isn't running, and timers carry no data.
         unsafe {
-            api!(RedisModule_CreateTimer(
+            if let Some(id) = PENDING.take() {
+                api!(RedisModule_StopTimer(server.raw(), id, ptr::null_mut()));
+            }
+            PENDING.set(Some(api!(RedisModule_CreateTimer(
                 server.raw(),
                 (moment - now) as i64,
                 Some(on_timer),
                 ptr::null_mut()
-            ))
-        };
+            ))));
+        }
     }
 }
 
 unsafe extern "C" fn on_timer(ctx: *mut RedisModuleCtx, _: *mut c_void) {
+    PENDING.set(None);
+    SET_FOR.set(NEVER);
     // SAFETY: the server lends the context for this call.
     unsafe { state::enter(ctx, |ctx| tick(ctx, cron::on_timer)) };
 }
