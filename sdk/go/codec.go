@@ -1,0 +1,47 @@
+package cacheguard
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+)
+
+// Codec turns rows into bytes and back.
+type Codec interface {
+	Marshal(row any) ([]byte, error)
+	Unmarshal(data []byte, row any) error
+}
+
+type jsonCodec struct{}
+
+func (jsonCodec) Marshal(row any) ([]byte, error) { return json.Marshal(row) }
+
+// Unmarshal gives an untyped number as a [json.Number], since a float64 would round a large id.
+func (jsonCodec) Unmarshal(data []byte, row any) error {
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.UseNumber()
+	if err := decoder.Decode(row); err != nil {
+		return err
+	}
+	if len(bytes.TrimSpace(data[decoder.InputOffset():])) > 0 {
+		return errors.New("text follows the JSON value")
+	}
+	return nil
+}
+
+func (c Cache[K, V]) codec() Codec {
+	if c.Codec == nil {
+		return jsonCodec{}
+	}
+	return c.Codec
+}
+
+// decode gives each caller a row of its own, which is the same whether it hit or loaded.
+func (c Cache[K, V]) decode(r *read[K]) (V, error) {
+	var row V
+	if err := c.codec().Unmarshal([]byte(r.value), &row); err != nil {
+		return *new(V), fmt.Errorf("cacheguard: decoding %q: %w", r.key, err)
+	}
+	return row, nil
+}
