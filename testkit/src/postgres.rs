@@ -114,6 +114,23 @@ impl Postgres {
         output_of(psql.args(["--command", statements, &self.url()]))
     }
 
+    /// Runs a psql script that must succeed, with its variables set.
+    #[track_caller]
+    pub fn run_file(&self, script: &Path, variables: &[(&str, u64)]) {
+        let mut psql = self.program("psql");
+        psql.args([
+            "--no-psqlrc",
+            "--set=ON_ERROR_STOP=1",
+            "--dbname",
+            &self.url(),
+        ]);
+        for (name, value) in variables {
+            psql.arg(format!("--set={name}={value}"));
+        }
+        // As input, since the server's user may not be allowed to open it.
+        output_of(psql.stdin(fs::File::open(script).expect("the script is readable")));
+    }
+
     /// Everything it has logged, over all its runs.
     pub fn log(&self) -> String {
         let log = fs::read(self.dir.path().join(LOG)).unwrap_or_default();

@@ -8,7 +8,9 @@ mod filters;
 mod follow;
 mod jobs;
 mod library;
+mod sdk;
 mod setups;
+mod shop;
 mod sizes;
 mod space;
 mod stampede;
@@ -28,6 +30,7 @@ pub struct Section {
 }
 
 pub const SECTIONS: &[Section] = &[
+    shop::SECTION,
     core::SECTION,
     filters::SECTION,
     space::SECTION,
@@ -43,6 +46,7 @@ pub const SECTIONS: &[Section] = &[
     setups::LATENCY,
     tax::SECTION,
     library::SECTION,
+    sdk::SECTION,
     cli::SECTION,
     follow::SECTION,
 ];
