@@ -1,0 +1,19 @@
+# Builds, lints and tests the package. The tests need CACHEGUARD_MODULE, the module's absolute path.
+
+export PATH := $(CURDIR)/node_modules/.bin:$(PATH)
+TOOLS := node_modules/.package-lock.json
+
+.PHONY: build lint test
+
+build: $(TOOLS)
+	rm -rf dist build
+	tsc && tsc --project tsconfig.test.json
+
+lint: build
+	prettier --check . && eslint
+
+test: build
+	node --test --test-concurrency=1 build/test/*.test.js
+
+$(TOOLS): package-lock.json
+	npm ci --no-audit --no-fund
