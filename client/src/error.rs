@@ -39,6 +39,9 @@ pub enum Error {
         servers: usize,
         cause: Box<Error>,
     },
+    /// A loader read a key that it is loading, directly or through other loaders of this process.
+    #[error("the loader of {0} reads its own key")]
+    OwnKey(String),
     /// The reply did not have the expected form.
     #[error("unexpected reply: {0}")]
     Reply(String),

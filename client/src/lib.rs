@@ -14,7 +14,7 @@ mod task;
 mod time;
 
 pub use bytes::Bytes;
-pub use cache::{Cache, CacheOptions, LocalOptions, ReadError, Row, WriteError};
+pub use cache::{Cache, CacheOptions, Change, Key, LocalOptions, ReadError, Row, WriteError};
 pub use connection::{Config, Connection, Node, Request, Tls};
 pub use error::{Error, Result};
 pub use guard::Guard;

@@ -1,5 +1,6 @@
 //! The client for `SEQ.*`: serial numbers that never repeat.
 
+use bytes::Bytes;
 use redis::FromRedisValue;
 
 use crate::{Connection, Request, Result};
@@ -10,7 +11,7 @@ use crate::{Connection, Request, Result};
 #[derive(Clone)]
 pub struct Sequence {
     connection: Connection,
-    key: Vec<u8>,
+    key: Bytes,
 }
 
 /// The options of `SEQ.CREATE`. Those left out take the server's defaults.
@@ -53,7 +54,7 @@ impl Sequence {
     pub fn new(connection: &Connection, key: impl AsRef<[u8]>) -> Self {
         Self {
             connection: connection.clone(),
-            key: key.as_ref().into(),
+            key: connection.prefixed(key.as_ref().to_vec()),
         }
     }
 

@@ -1,5 +1,8 @@
 //! Spawns work that must finish even if its caller is cancelled.
 
+use tokio::runtime::Handle;
+use tokio::task::JoinHandle;
+
 /// Runs to its end even if the caller is cancelled; the output is then dropped.
 pub async fn detached<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> T {
     match tokio::spawn(work)
@@ -14,8 +17,6 @@ pub async fn detached<T: Send + 'static>(work: impl Future<Output = T> + Send + 
 }
 
 /// Spawns from a destructor. Without a runtime it does nothing, and the lease or lock expires.
-pub fn spawn_cleanup(work: impl Future<Output = ()> + Send + 'static) {
-    if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-        runtime.spawn(work);
-    }
+pub fn spawn_cleanup(work: impl Future<Output = ()> + Send + 'static) -> Option<JoinHandle<()>> {
+    Some(Handle::try_current().ok()?.spawn(work))
 }

@@ -12,15 +12,15 @@ use std::sync::{Arc, Mutex};
 use bytes::Bytes;
 use tokio::sync::OwnedMutexGuard;
 
-use crate::Result;
+use crate::{Error, Result};
 
 /// A process-wide counter that orders events. Unlike two `Instant`s, two of these never tie.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
 pub struct LogicalTime(u64);
 
 impl LogicalTime {
     pub fn now() -> Self {
-        static EVENTS: AtomicU64 = AtomicU64::new(0);
+        static EVENTS: AtomicU64 = AtomicU64::new(1);
         Self(EVENTS.fetch_add(1, Ordering::SeqCst))
     }
 }
@@ -32,6 +32,18 @@ pub struct Answer {
     pub as_of: LogicalTime,
 }
 
+impl Answer {
+    pub fn new(value: Option<Bytes>, as_of: LogicalTime) -> Self {
+        let outcome = Ok(value);
+        Self { outcome, as_of }
+    }
+
+    pub fn failed(error: Error) -> Self {
+        let (outcome, as_of) = (Err(error), LogicalTime::now());
+        Self { outcome, as_of }
+    }
+}
+
 type Latest = Arc<tokio::sync::Mutex<Option<Answer>>>;
 
 /// Held by the one caller that may query the server. It guards the key's latest answer.
@@ -39,7 +51,7 @@ pub type FlightLock = OwnedMutexGuard<Option<Answer>>;
 
 /// The keys that are being read now.
 #[derive(Default)]
-pub struct Flights(Mutex<HashMap<Bytes, Flight>>);
+pub struct Flights(Mutex<HashMap<Bytes, Flight, hashlink::DefaultHashBuilder>>);
 
 #[derive(Default)]
 struct Flight {

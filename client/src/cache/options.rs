@@ -17,6 +17,8 @@ pub struct CacheOptions {
     pub jitter_percent: Option<u8>,
     /// How long "no such row" is remembered.
     pub absent: Option<Duration>,
+    /// Tags every entry. [`Key::tag`](crate::Key::tag) and [`Row::tags`] add more, up to 64 in all.
+    pub tags: Vec<String>,
     /// Treat a stale value as missing.
     pub no_stale: bool,
     /// Reload in the background once less than this is left of a value's freshness.
@@ -30,10 +32,14 @@ pub struct CacheOptions {
     pub lease: Duration,
     /// When renewal stops, so that a hung loader lets another try. 60 s by default.
     pub max_load: Duration,
-    /// After a loader's error, nobody loads the key for this long.
+    /// After a loader's error, nobody loads the key for this long. A failed refresh always backs
+    /// off, for 1 s by default.
     pub backoff: Option<Duration>,
     /// How long a read waits for someone else's load or write. 10 s by default.
     pub wait: Duration,
+    /// How many loaders may run at once while Redis is down or full. With 0, the default, reads
+    /// fail instead.
+    pub outage_loads: u16,
     /// How long a dead writer blocks readers. Renewed every third of it. 10 s by default.
     pub write_mark: Duration,
     /// The lag of the database's replicas. A value loaded within this window after a write expires
@@ -51,6 +57,7 @@ impl Default for CacheOptions {
             idle: None,
             jitter_percent: None,
             absent: None,
+            tags: Vec::new(),
             no_stale: false,
             min_fresh: None,
             not_after: None,
@@ -59,6 +66,7 @@ impl Default for CacheOptions {
             max_load: Duration::from_secs(60),
             backoff: None,
             wait: Duration::from_secs(10),
+            outage_loads: 0,
             write_mark: Duration::from_secs(10),
             settle: None,
             local: None,
@@ -93,6 +101,8 @@ pub struct Row {
     pub lifetime: Option<Duration>,
     /// The row's version in the database. The entry refuses one older than it has seen.
     pub version: Option<u64>,
+    /// Tags that follow from the row, such as its category.
+    pub tags: Vec<String>,
 }
 
 impl<T: Into<Bytes>> From<T> for Row {

@@ -1,6 +1,8 @@
 //! The storage of the in-process cache: an LRU map with a size limit and expiry.
 //!
 //! A read reserves its key first, so that a reply which arrives after an invalidation is not kept.
+//! A purge only notes its time, and a value is dropped when it turns out to be older than a purge
+//! of one of its tags.
 
 use bytes::Bytes;
 use hashlink::LruCache;
@@ -9,30 +11,42 @@ use tokio::time::Instant;
 use super::flight::LogicalTime;
 
 /// Roughly what an entry costs besides its key and its value.
-const ENTRY_BYTES: usize = 128;
+const ENTRY_BYTES: usize = 160;
+
+/// Tags that share a bucket purge each other's values, which costs a trip and no more.
+const PURGE_BUCKETS: u64 = 16_384;
 
 pub struct Store {
     entries: LruCache<Bytes, Entry>,
     bytes: usize,
     max_bytes: usize,
+    /// The last purge in each bucket of tag hashes.
+    purged: Vec<LogicalTime>,
 }
 
-enum Entry {
-    /// A read is under way. An invalidation removes this, and the reply is then not kept.
-    Reserved(LogicalTime),
-    Value {
-        value: Bytes,
-        until: Instant,
-    },
+pub struct Kept {
+    pub value: Bytes,
+    pub until: Instant,
+    /// The server's hashes of its tags.
+    pub tags: Vec<u64>,
+}
+
+struct Entry {
+    reserved_at: LogicalTime,
+    /// `None` while the read is under way. An invalidation removes the entry, and the reply is then
+    /// not kept.
+    kept: Option<Kept>,
 }
 
 impl Entry {
     fn bytes(&self, key: &[u8]) -> usize {
-        match self {
-            Self::Reserved(_) => ENTRY_BYTES + key.len(),
-            Self::Value { value, .. } => ENTRY_BYTES + key.len() + value.len(),
-        }
+        let kept = self.kept.as_ref();
+        ENTRY_BYTES + key.len() + kept.map_or(0, |k| k.value.len() + size_of_val(&k.tags[..]))
     }
+}
+
+fn bucket(tag: u64) -> usize {
+    (tag % PURGE_BUCKETS) as usize
 }
 
 impl Store {
@@ -41,37 +55,45 @@ impl Store {
             entries: LruCache::new_unbounded(),
             bytes: 0,
             max_bytes,
+            purged: vec![LogicalTime::default(); PURGE_BUCKETS as usize],
         }
     }
 
     pub fn get(&mut self, key: &[u8], now: Instant) -> Option<Bytes> {
-        match self.entries.get(key)? {
-            Entry::Value { value, until } if now < *until => Some(value.clone()),
-            _ => None,
+        let entry = self.entries.get(key)?;
+        let kept = entry.kept.as_ref()?;
+        let is_purged = |tag: &u64| self.purged[bucket(*tag)] > entry.reserved_at;
+        if now < kept.until && !kept.tags.iter().any(is_purged) {
+            return Some(kept.value.clone());
         }
+        self.remove(key);
+        None
     }
 
-    /// Call before sending a read, and pass the result to `complete`.
-    pub fn reserve(&mut self, key: &Bytes) -> LogicalTime {
-        let reservation = LogicalTime::now();
-        self.insert(key, Entry::Reserved(reservation));
-        reservation
+    /// Call before sending a read, and pass the result to `complete`. `None` if the key is kept
+    /// or being read already.
+    pub fn reserve(&mut self, key: &Bytes) -> Option<LogicalTime> {
+        if self.entries.contains_key(key) {
+            return None;
+        }
+        let (reserved_at, kept) = (LogicalTime::now(), None);
+        self.insert(key, Entry { reserved_at, kept });
+        Some(reserved_at)
     }
 
     /// Replaces the reservation with the value, if any. Does nothing if it was invalidated
     /// meanwhile.
-    pub fn complete(
-        &mut self,
-        key: &Bytes,
-        reservation: LogicalTime,
-        kept: Option<(Bytes, Instant)>,
-    ) {
-        if matches!(self.entries.peek(key), Some(Entry::Reserved(own)) if *own == reservation) {
+    pub fn complete(&mut self, key: &Bytes, reserved_at: LogicalTime, kept: Option<Kept>) {
+        if self.entries.peek(key).map(|entry| entry.reserved_at) == Some(reserved_at) {
             match kept {
-                Some((value, until)) => self.insert(key, Entry::Value { value, until }),
+                Some(_) => self.insert(key, Entry { reserved_at, kept }),
                 None => self.remove(key),
             }
         }
+    }
+
+    pub fn purge(&mut self, tag: u64) {
+        self.purged[bucket(tag)] = LogicalTime::now();
     }
 
     pub fn remove(&mut self, key: &[u8]) {
@@ -79,7 +101,8 @@ impl Store {
     }
 
     pub fn clear(&mut self) {
-        *self = Self::new(self.max_bytes);
+        self.entries.clear();
+        self.bytes = 0;
     }
 
     fn insert(&mut self, key: &Bytes, entry: Entry) {
@@ -105,22 +128,39 @@ mod tests {
 
     const KEY: Bytes = Bytes::from_static(b"k");
 
-    fn kept(value: &str) -> Option<(Bytes, Instant)> {
-        let until = Instant::now() + Duration::from_secs(3600);
-        Some((value.to_owned().into(), until))
+    const TAG: u64 = 7;
+
+    fn kept(value: &str) -> Option<Kept> {
+        Some(Kept {
+            value: value.to_owned().into(),
+            until: Instant::now() + Duration::from_secs(3600),
+            tags: vec![TAG],
+        })
     }
 
     fn put(store: &mut Store, key: &'static str, value: &str) {
-        let reservation = store.reserve(&key.into());
+        store.remove(key.as_bytes());
+        let reservation = store.reserve(&key.into()).unwrap();
         store.complete(&key.into(), reservation, kept(value));
+    }
+
+    #[test]
+    fn a_reply_overtaken_by_a_purge_of_its_tag_is_not_served() {
+        for (purged, is_served) in [(TAG, false), (TAG + 1, true)] {
+            let mut store = Store::new(1000);
+            let reservation = store.reserve(&KEY).unwrap();
+            store.purge(purged);
+            store.complete(&KEY, reservation, kept("old"));
+            assert_eq!(store.get(&KEY, Instant::now()).is_some(), is_served);
+        }
     }
 
     #[test]
     fn a_reply_overtaken_by_an_invalidation_is_not_kept() {
         let mut store = Store::new(1000);
-        let overtaken = store.reserve(&KEY);
+        let overtaken = store.reserve(&KEY).unwrap();
         store.remove(&KEY);
-        let current = store.reserve(&KEY);
+        let current = store.reserve(&KEY).unwrap();
         store.complete(&KEY, overtaken, kept("old"));
         assert_eq!(store.get(&KEY, Instant::now()), None);
         store.complete(&KEY, current, kept("new"));
@@ -129,7 +169,7 @@ mod tests {
 
     #[test]
     fn the_least_recently_used_goes_and_an_oversized_value_displaces_nothing() {
-        let mut store = Store::new(3 * (ENTRY_BYTES + 2));
+        let mut store = Store::new(3 * (ENTRY_BYTES + 10));
         for key in ["a", "b", "c"] {
             put(&mut store, key, "v");
         }

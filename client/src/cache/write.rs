@@ -1,86 +1,112 @@
-//! Invalidation, and write marks around a database transaction.
+//! Wraps a database transaction: guards and write marks before it, invalidations after it.
 
 use bytes::Bytes;
-use redis::{FromRedisValue, Value};
+use futures_util::future::{join_all, try_join_all};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
-use super::Cache;
+use super::invalidation::Notice;
+use super::{Cache, Key, scope};
 use crate::time::millis;
-use crate::{Error, Guard, Request, Result};
+use crate::{Error, Request, Result};
 
-/// Why [`Cache::write`] or [`Cache::insert`] failed. `T` is the transaction's output.
+/// What a transaction changes. A list of keys converts to it.
+#[derive(Clone, Debug, Default)]
+pub struct Change {
+    keys: Vec<Key>,
+    tags: Vec<String>,
+}
+
+impl Change {
+    /// Also purges this tag. A key's own tags are not purged, since other keys share them.
+    #[must_use]
+    pub fn purge(mut self, tag: impl Into<String>) -> Self {
+        self.tags.push(tag.into());
+        self
+    }
+}
+
+impl<T: IntoIterator<Item: Into<Key>>> From<T> for Change {
+    fn from(keys: T) -> Self {
+        Self {
+            keys: keys.into_iter().map(Into::into).collect(),
+            tags: Vec::new(),
+        }
+    }
+}
+
+/// Why [`Cache::commit`] or [`Cache::write`] failed. `T` is the transaction's output.
 #[derive(Debug, thiserror::Error)]
 pub enum WriteError<T> {
     /// The transaction was not run.
     #[error("the write was not started: {0}")]
     NotStarted(Error),
-    /// The transaction ran. Readers wait until its marks run out; if the server has lost them,
-    /// it may serve the old rows, so invalidate the keys once it is back, and add a new row to its
-    /// guard again.
+    /// The transaction ran, and Redis may serve the old rows until it is told. If it was out of
+    /// reach, that is retried in the background for a minute.
     #[error("the write ran, but the cache was not told: {cause}")]
     NotInvalidated { output: T, cause: Error },
 }
 
-/// A key, and the token of a write mark on it.
-type Mark = (Bytes, u64);
-
 impl Cache {
-    /// Drops the value and revokes every lease on it. Call it after the database has committed.
-    pub async fn invalidate(&self, key: impl AsRef<[u8]>) -> Result<()> {
-        let request = self.with_settle(Request::keyed("CACHE.INVALIDATE", &key));
-        let outcome = self.connection().query(&request).await;
-        self.forget(key.as_ref());
-        outcome
-    }
-
-    /// Runs a transaction that inserts a row, up to and including its commit.
+    /// Runs a transaction, up to and including its commit. Then, whatever its outcome, invalidates
+    /// the keys and purges the tags.
     ///
-    /// The item is added to the guard before, so that the row passes as soon as it exists, and
-    /// again after, because a rebuild in between has neither the first add nor the row.
-    pub async fn insert<T>(
+    /// Keys' items are added to their guards before, so that a new row passes as soon as it
+    /// exists, and again after, because a rebuild in between has neither the first add nor the row.
+    pub async fn commit<T>(
         &self,
-        key: impl AsRef<[u8]>,
-        guard: &Guard,
-        item: impl AsRef<[u8]>,
+        change: impl Into<Change>,
         transaction: impl Future<Output = T>,
     ) -> Result<T, WriteError<T>> {
-        let add = || guard.add(self.connection(), key.as_ref(), item.as_ref());
-        add().await.map_err(WriteError::NotStarted)?;
-        let output = transaction.await;
-        let added = add().await;
-        match self.invalidate(key.as_ref()).await.and(added) {
-            Ok(()) => Ok(output),
-            Err(cause) => Err(WriteError::NotInvalidated { output, cause }),
-        }
+        self.transact(change.into(), false, transaction).await
     }
 
-    /// Runs a transaction, up to and including its commit, while readers of `keys` wait.
+    /// As [`commit`](Self::commit), but readers of the keys wait while the transaction runs.
     ///
     /// If this is cancelled, the marks are left to run out: the commit may be on its way.
     pub async fn write<T>(
         &self,
-        keys: impl IntoIterator<Item: AsRef<[u8]>>,
+        change: impl Into<Change>,
         transaction: impl Future<Output = T>,
     ) -> Result<T, WriteError<T>> {
-        let keys: Vec<_> = keys
-            .into_iter()
-            .map(|key| Bytes::copy_from_slice(key.as_ref()))
-            .collect();
+        self.transact(change.into(), true, transaction).await
+    }
+
+    async fn transact<T>(
+        &self,
+        change: Change,
+        is_marked: bool,
+        transaction: impl Future<Output = T>,
+    ) -> Result<T, WriteError<T>> {
+        let (mut notices, mut keys) = (Vec::new(), Vec::new());
+        for key in change.keys.into_iter().map(|key| key.on(self.connection())) {
+            let add = |(filter, item)| Notice::GuardAdd { filter, item };
+            notices.extend(key.guard.map(add));
+            keys.push(key.name);
+        }
+        let adds = try_join_all(notices.iter().map(|add| self.send_notice(add)));
+        adds.await.map_err(WriteError::NotStarted)?;
+        if !is_marked {
+            notices.extend(keys.drain(..).map(Notice::Invalidate));
+        }
+        let purge = |tag| Notice::Purge(self.connection().prefixed(tag));
+        notices.extend(change.tags.into_iter().map(purge));
+
         let mut marks = Vec::new();
-        if let Err(error) = self.begin(&keys, &mut marks).await {
-            // Marks that can't be ended run out.
-            let _ = self.end(&marks).await;
+        if let Err(error) = self.mark(&keys, &mut marks).await {
+            let _ = self.notify(marks).await;
             return Err(WriteError::NotStarted(error));
         }
+        let mut owed = Owed(self, notices);
         let over = Notify::new();
         let transaction = async {
-            let output = transaction.await;
+            let output = scope::transaction(transaction).await;
             over.notify_one();
             output
         };
         let (output, ()) = tokio::join!(transaction, self.keep_marked(&keys, &mut marks, &over));
-        match self.end(&marks).await {
+        owed.1.append(&mut marks);
+        match self.notify(std::mem::take(&mut owed.1)).await {
             Ok(()) => Ok(output),
             Err(cause) => Err(WriteError::NotInvalidated { output, cause }),
         }
@@ -89,54 +115,42 @@ impl Cache {
     /// Renews marks by taking new ones and ending the old, since a mark can't be extended. A
     /// renewal is never cancelled midway: a mark whose token we missed would block readers after
     /// the write.
-    async fn keep_marked(&self, keys: &[Bytes], marks: &mut Vec<Mark>, over: &Notify) {
+    async fn keep_marked(&self, keys: &[Bytes], marks: &mut Vec<Notice>, over: &Notify) {
         let interval = self.options().write_mark / 3;
         while timeout(interval, over.notified()).await.is_err() {
             let older = marks.len();
-            match self.begin(keys, marks).await {
-                Ok(()) if self.end(&marks[..older]).await.is_ok() => drop(marks.drain(..older)),
-                Ok(()) => {}
+            match self.mark(keys, marks).await {
+                Ok(()) => drop(self.notify(marks.drain(..older).collect()).await),
                 Err(error) => log::warn!("cannot renew a write mark: {error}"),
             }
         }
     }
 
-    /// Adds the marks that were granted, even if others were not.
-    async fn begin(&self, keys: &[Bytes], marks: &mut Vec<Mark>) -> Result<()> {
+    /// Adds the end of each mark that was granted, even if others were not.
+    async fn mark(&self, keys: &[Bytes], marks: &mut Vec<Notice>) -> Result<()> {
         let lifetime = millis(self.options().write_mark);
-        let begin = |key| {
-            Request::keyed("CACHE.BEGINWRITE", key)
-                .arg(lifetime)
-                .repeatable()
+        let begin = async |key: Bytes| {
+            let begin = Request::keyed("CACHE.BEGINWRITE", &key).arg(lifetime);
+            let token = self.connection().query(&begin.repeatable()).await;
+            self.forget(&key);
+            token.map(|token| Notice::EndWrite { key, token })
         };
-        let requests: Vec<_> = keys.iter().map(begin).collect();
         let mut outcome = Ok(());
-        for (key, reply) in keys.iter().zip(self.connection().pipeline(&requests).await) {
-            self.forget(key);
-            match token(reply) {
-                Ok(token) => marks.push((key.clone(), token)),
+        for mark in join_all(keys.iter().cloned().map(begin)).await {
+            match mark {
+                Ok(mark) => marks.push(mark),
                 Err(error) => outcome = Err(error),
             }
         }
         outcome
     }
-
-    async fn end(&self, marks: &[Mark]) -> Result<()> {
-        let end = |(key, token): &Mark| {
-            self.with_settle(Request::keyed("CACHE.ENDWRITE", key).arg(token))
-        };
-        let requests: Vec<_> = marks.iter().map(end).collect();
-        let replies = self.connection().pipeline(&requests).await;
-        marks.iter().for_each(|(key, _)| self.forget(key));
-        replies.into_iter().try_for_each(|reply| reply.map(drop))
-    }
-
-    fn with_settle(&self, request: Request) -> Request {
-        let settle = self.options().settle.map(millis);
-        request.option("SETTLE", settle).repeatable()
-    }
 }
 
-fn token(reply: Result<Value>) -> Result<u64> {
-    Ok(u64::from_redis_value(reply?)?)
+/// Notices that are sent even if the transaction panics or is cancelled: it may have committed.
+struct Owed<'a>(&'a Cache, Vec<Notice>);
+
+impl Drop for Owed<'_> {
+    fn drop(&mut self) {
+        self.1.drain(..).for_each(|n| self.0.notify_later(n));
+    }
 }

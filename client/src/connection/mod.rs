@@ -14,6 +14,7 @@ mod url;
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
+use bytes::Bytes;
 use futures_util::future::join_all;
 use redis::{FromRedisValue, Pipeline, Value};
 use tokio::time::{Duration, Instant};
@@ -21,7 +22,6 @@ use tokio::time::{Duration, Instant};
 use crate::{Error, Result};
 pub use config::{Config, Tls};
 pub use node::Node;
-pub(crate) use node::PooledSocket;
 pub use route::Request;
 use route::{Retries, Route};
 pub(crate) use socket::Socket;
@@ -37,6 +37,7 @@ const SENTINEL_POLL: Duration = Duration::from_millis(500);
 pub struct Connection {
     topology: Arc<Topology>,
     retry_for: Duration,
+    prefix: Bytes,
 }
 
 impl Connection {
@@ -55,7 +56,30 @@ impl Connection {
         Ok(Self {
             topology,
             retry_for: config.retry_for,
+            prefix: Bytes::new(),
         })
+    }
+
+    /// The same connection, with a prefix before the cache keys, tags, guards, locks and sequences
+    /// that are used through it. A [`Request`] is sent as it is.
+    #[must_use]
+    pub fn with_prefix(&self, prefix: impl AsRef<[u8]>) -> Self {
+        Self {
+            prefix: self.prefixed(prefix.as_ref().to_vec()),
+            ..self.clone()
+        }
+    }
+
+    pub(crate) fn prefixed(&self, name: impl Into<Bytes>) -> Bytes {
+        match &self.prefix[..] {
+            [] => name.into(),
+            prefix => [prefix, &name.into()].concat().into(),
+        }
+    }
+
+    /// Equal for clones, and for no other connection that is open.
+    pub(crate) fn id(&self) -> usize {
+        Arc::as_ptr(&self.topology).addr()
     }
 
     /// Whether the deployment is a cluster.
@@ -82,21 +106,16 @@ impl Connection {
     /// Runs a command. One that surely didn't run is retried for [`Config::retry_for`]; one whose
     /// reply was lost, only if it is [`Request::repeatable`].
     pub async fn query<T: FromRedisValue>(&self, request: &Request) -> Result<T> {
-        let reply = self.pipeline(std::slice::from_ref(request)).await.remove(0);
-        Ok(T::from_redis_value(reply?)?)
+        Ok(T::from_redis_value(self.send(request, None).await?)?)
     }
 
-    /// As `query`, on a dedicated socket, for a command that may block for `wait`.
-    pub(crate) async fn query_blocking<T: FromRedisValue>(
-        &self,
-        request: &Request,
-        wait: Duration,
-    ) -> Result<(T, PooledSocket)> {
+    /// As `query`. A command that may block for `wait` gets a socket of its own.
+    pub(crate) async fn send(&self, request: &Request, wait: Option<Duration>) -> Result<Value> {
         let mut route = Route::new(request, &self.topology);
         let mut retries = Retries::new(self.retry_for);
         loop {
-            let error = match send_blocking(&route, wait).await {
-                Ok((reply, pooled)) => return Ok((T::from_redis_value(reply)?, pooled)),
+            let error = match route.send(wait).await {
+                Ok(reply) => return Ok(reply),
                 Err(error) => error,
             };
             if !route.may_retry(&error) || !retries.prepare(&[&error], &self.topology).await {
@@ -165,13 +184,6 @@ async fn send_to_node(routes: &[&Numbered<Route<'_>>]) -> Vec<Numbered<Result<Va
         Err(error) => (*index, Err(error.clone())),
     };
     routes.iter().map(outcome).collect()
-}
-
-async fn send_blocking(route: &Route<'_>, wait: Duration) -> Result<(Value, PooledSocket)> {
-    let mut pipeline = Pipeline::new();
-    route.write(&mut pipeline);
-    let (replies, pooled) = route.node.send_blocking(&pipeline, wait).await?;
-    Ok((route.read(&mut replies.into_iter())?, pooled))
 }
 
 async fn follow_sentinels(topology: Weak<Topology>) {

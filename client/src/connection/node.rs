@@ -85,7 +85,7 @@ impl Node {
         &self,
         commands: &Pipeline,
         wait: Duration,
-    ) -> Result<(Vec<Result<Value>>, PooledSocket)> {
+    ) -> Result<Vec<Result<Value>>> {
         let socket = match self.take_pooled() {
             Some(socket) => socket,
             None => self.open_socket(drop).await?,
@@ -93,8 +93,11 @@ impl Node {
         let replies = socket
             .send_all(commands, wait.saturating_add(self.timeout()))
             .await?;
-        let node = self.clone();
-        Ok((replies, PooledSocket { node, socket }))
+        let mut pool = self.0.pool.lock().unwrap();
+        if pool.len() < MAX_POOLED {
+            pool.push(socket);
+        }
+        Ok(replies)
     }
 
     fn take_pooled(&self) -> Option<Socket> {
@@ -104,6 +107,14 @@ impl Node {
     }
 
     async fn shared_socket(&self) -> Result<Socket> {
+        let shared = self.0.shared.try_lock().ok().and_then(|s| s.clone());
+        match shared.filter(Socket::is_open) {
+            Some(socket) => Ok(socket),
+            None => Box::pin(self.connect()).await,
+        }
+    }
+
+    async fn connect(&self) -> Result<Socket> {
         let socket = async {
             let mut shared = self.0.shared.clone().lock_owned().await;
             if let Some(socket) = shared.as_ref().filter(|socket| socket.is_open()) {
@@ -116,22 +127,6 @@ impl Node {
         // One timeout covers the mutex and the connect, or waits for a dead host would add up.
         let socket = tokio::time::timeout(self.timeout(), socket).await;
         socket.unwrap_or_else(|_| Err(Error::unreachable(self, "timed out")))
-    }
-}
-
-/// A socket taken from the node's pool, and returned on drop. A lease keeps it until the load ends,
-/// because the server won't block a connection that holds a live lease.
-pub(crate) struct PooledSocket {
-    node: Node,
-    socket: Socket,
-}
-
-impl Drop for PooledSocket {
-    fn drop(&mut self) {
-        let mut pool = self.node.0.pool.lock().unwrap();
-        if pool.len() < MAX_POOLED {
-            pool.push(self.socket.clone());
-        }
     }
 }
 

@@ -75,6 +75,20 @@ impl<'a> Route<'a> {
         }
     }
 
+    pub async fn send(&self, wait: Option<Duration>) -> Result<Value> {
+        if !self.asking && wait.is_none() {
+            return self.node.query(&self.request.command).await;
+        }
+        let mut pipeline = Pipeline::new();
+        self.write(&mut pipeline);
+        // Boxed, so that the common case above doesn't pay for moving this state.
+        let replies = match wait {
+            Some(wait) => Box::pin(self.node.send_blocking(&pipeline, wait)).await,
+            None => Box::pin(self.node.send_all(&pipeline)).await,
+        };
+        self.read(&mut replies?.into_iter())
+    }
+
     pub fn write(&self, pipeline: &mut Pipeline) {
         if self.asking {
             pipeline.cmd("ASKING");

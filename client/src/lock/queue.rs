@@ -3,6 +3,7 @@
 use std::pin::pin;
 use std::sync::Arc;
 
+use redis::from_redis_value;
 use tokio::sync::oneshot;
 use tokio::time::{Duration, Instant, sleep, timeout};
 
@@ -29,7 +30,8 @@ impl Connection {
     ) -> Result<Option<LockGuard>> {
         options.check()?;
         let deadline = deadline(options.wait);
-        let claim = Claim::new(Servers::One(self.clone()), key.as_ref(), options.ttl);
+        let key = self.prefixed(key.as_ref().to_vec());
+        let claim = Claim::new(Servers::One(self.clone()), &key, options.ttl);
         loop {
             match self.try_claim(&claim, options, deadline).await {
                 Ok(Some((token, until))) => return Ok(Some(LockGuard::new(claim, token, until))),
@@ -114,7 +116,9 @@ impl Connection {
             let wait = left_until(deadline).clamp(Duration::from_millis(1), 2 * REPEAT);
             let request = acquire.clone().arg("WAIT").arg(millis(wait));
             let mut call =
-                Box::pin(async move { Ok(self.query_blocking(&request, wait).await?.0) });
+                Box::pin(
+                    async move { Ok(from_redis_value(self.send(&request, Some(wait)).await?)?) },
+                );
             if wait <= REPEAT {
                 return call.await;
             }

@@ -19,7 +19,7 @@ pub fn two_levels() -> CacheOptions {
 }
 
 /// Reads a key, and tells whether the server was spared.
-async fn is_local(server: &Server, database: &Database, cache: &Cache, key: &str) -> bool {
+pub async fn is_local(server: &Server, database: &Database, cache: &Cache, key: &str) -> bool {
     let before = calls(server, "cache.lockget");
     database.value(cache, key).await;
     calls(server, "cache.lockget") == before

@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use cacheguard_client::{Cache, CacheOptions, Connection, Guard, ReadError, Row};
+use cacheguard_client::{Cache, CacheOptions, Guard, ReadError, Row};
 use testkit::{PATIENCE, Server, eventually};
 
 use crate::support::*;
@@ -219,9 +219,7 @@ fn a_budget_holds_a_load_back_until_another_ends() {
             database.start_read(&cache, "a").await,
             database.start_read(&cache, "b").await,
         ];
-        eventually("one reader is turned away", || {
-            calls(&server, "cache.lockget") > 3
-        });
+        server.client().await_blocked(1);
         database.await_loads(1);
         database.stall(false);
         for read in reads {
@@ -243,23 +241,4 @@ fn a_row_is_returned_even_if_it_cannot_be_cached() {
         server.client().ok("CONFIG SET maxmemory 0");
         assert_eq!(Database::with("next").value(&cache, "k").await, "next");
     });
-}
-
-#[test]
-fn an_outage_of_the_cache_does_not_reach_the_database() {
-    let (mut server, database) = (Server::start(), Database::with("row"));
-    run(async {
-        let mut config = patient(&server.url());
-        config.retry_for = ms(50);
-        let cache = Cache::new(
-            &Connection::with_config(&config).await.unwrap(),
-            unhurried(),
-        );
-        server.kill();
-        assert!(matches!(
-            database.read(&cache, "k").await,
-            Err(ReadError::Server(_))
-        ));
-    });
-    assert_eq!(database.loads(), 0);
 }

@@ -1,6 +1,6 @@
 //! Write marks around a transaction.
 
-use cacheguard_client::{Cache, CacheOptions, Connection, Guard, WriteError};
+use cacheguard_client::{Cache, CacheOptions, Connection, Guard, Key, WriteError};
 use testkit::{Relay, Server, eventually};
 
 use crate::support::*;
@@ -21,10 +21,7 @@ fn readers_wait_for_the_commit_and_then_see_the_new_row() {
         let cache = cache(&server.url(), unhurried()).await;
         database.value(&cache, "a").await;
         let transaction = async {
-            let reads = [
-                database.start_read(&cache, "a").await,
-                database.start_read(&cache, "b").await,
-            ];
+            let reads = ["a", "b"].map(|key| tokio::spawn(database.read(&cache, key)));
             server.client().await_blocked(2);
             database.set("new");
             reads
@@ -159,11 +156,8 @@ fn an_inserted_row_passes_a_guard_that_was_rebuilt_before_its_commit() {
             assert_eq!(redis.text("GUARD.CHECK users 7"), "blocked");
             redis.ok("CACHE.SET user:7 old");
         };
-        let users = Guard::new("users");
-        cache
-            .insert("user:7", &users, "7", transaction)
-            .await
-            .unwrap();
+        let key = Key::new("user:7").guard(&Guard::new("users"), "7");
+        cache.commit([key], transaction).await.unwrap();
     });
     assert_eq!(
         redis.read("CACHE.LOCKGET user:7 GUARD users 7").status,
