@@ -30,7 +30,7 @@ pub use build::{cargo, make, module_path, workspace_root};
 pub use catalogue::Call;
 pub use client::{Client, Info};
 pub use clock::{Clock, frozen};
-pub use cluster::{Cluster, ClusterClient, Migration, SLOTS, SlotMove, slot_of};
+pub use cluster::{Cluster, ClusterClient, Migration, SLOTS, SlotMove, port_of_slot, slot_of};
 pub use command::{Arg, Command, split_words};
 pub use eviction::{Crowded, POLICIES};
 pub use mariadb::{Mariadb, Session};

@@ -19,6 +19,7 @@ struct State {
     holding: Mutex<bool>,
     released: std::sync::Condvar,
     cut_at_reply: AtomicBool,
+    rewrite: Mutex<Option<(&'static str, &'static str)>>,
     closed: AtomicBool,
     target: AtomicU16,
     sockets: Mutex<Vec<TcpStream>>,
@@ -71,6 +72,12 @@ impl Relay {
         self.state.cut_at_reply.store(true, SeqCst);
     }
 
+    /// From now on, replies have `new` wherever the server said `old`, which is as long.
+    pub fn rewrite_replies(&self, old: &'static str, new: &'static str) {
+        assert_eq!(old.len(), new.len());
+        *self.state.rewrite.lock().unwrap() = Some((old, new));
+    }
+
     /// Closes every connection. New ones are accepted.
     pub fn cut(&self) {
         self.state.sockets.lock().unwrap().drain(..).for_each(close);
@@ -88,7 +95,14 @@ impl Drop for Relay {
 }
 
 impl State {
-    fn lets_reply_pass(&self) -> bool {
+    fn lets_reply_pass(&self, reply: &mut [u8]) -> bool {
+        if let Some((old, new)) = *self.rewrite.lock().unwrap() {
+            for at in 0..reply.len() {
+                if reply[at..].starts_with(old.as_bytes()) {
+                    reply[at..at + new.len()].copy_from_slice(new.as_bytes());
+                }
+            }
+        }
         drop(
             self.released
                 .wait_while(self.holding.lock().unwrap(), |holding| *holding),
@@ -103,15 +117,15 @@ fn connect(client: TcpStream, target: u16, state: &Arc<State>) -> std::io::Resul
     server.set_nodelay(true)?;
     state.sockets.lock().unwrap().push(client.try_clone()?);
     let (from, to, state) = (server.try_clone()?, client.try_clone()?, state.clone());
-    thread::spawn(move || pump(from, to, || state.lets_reply_pass()));
-    thread::spawn(move || pump(client, server, || true));
+    thread::spawn(move || pump(from, to, |reply| state.lets_reply_pass(reply)));
+    thread::spawn(move || pump(client, server, |_| true));
     Ok(())
 }
 
-fn pump(mut from: TcpStream, mut to: TcpStream, may_pass: impl Fn() -> bool) {
+fn pump(mut from: TcpStream, mut to: TcpStream, may_pass: impl Fn(&mut [u8]) -> bool) {
     let mut buffer = [0; 16_384];
     while let Ok(length @ 1..) = from.read(&mut buffer)
-        && may_pass()
+        && may_pass(&mut buffer[..length])
         && to.write_all(&buffer[..length]).is_ok()
     {}
     close(to);

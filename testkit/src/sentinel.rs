@@ -41,6 +41,10 @@ impl Sentinels {
         format!("redis+sentinel://{}/{NAME}", addresses.join(","))
     }
 
+    pub fn ports(&self) -> Vec<u16> {
+        self.sentinels.iter().map(|one| one.port.number()).collect()
+    }
+
     /// Kills the Sentinel that the URL lists first. The other two are still a majority.
     pub fn kill_first_sentinel(&mut self) {
         self.sentinels[0].process.kill();

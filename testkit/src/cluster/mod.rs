@@ -75,9 +75,8 @@ impl Cluster {
 
     /// The primary that serves `slot`, even if it is dead.
     pub fn owner(&self, slot: u16) -> usize {
-        let map = slot_map(&mut self.nodes[self.any_running()].client());
-        let run = map.iter().find(|(slots, _)| slots.contains(&slot));
-        self.node_at(run.expect("every slot has an owner").1)
+        let mut client = self.nodes[self.any_running()].client();
+        self.node_at(port_of_slot(&mut client, slot))
     }
 
     /// The server that holds `key`.
@@ -230,6 +229,13 @@ impl Cluster {
         let node = self.nodes.iter().position(|node| node.port() == port);
         node.expect("a port of this cluster")
     }
+}
+
+/// The port of the primary that serves `slot`, as the node behind `client` has it.
+pub fn port_of_slot(client: &mut Client, slot: u16) -> u16 {
+    let map = slot_map(client);
+    let run = map.iter().find(|(slots, _)| slots.contains(&slot));
+    run.expect("every slot has an owner").1
 }
 
 fn slot_map(client: &mut Client) -> Vec<Ownership> {
