@@ -53,9 +53,9 @@ test-databases: test-tools ## Run the tests of load and follow on MySQL 9 and Po
 		MYSQL_SERVER=$$mysqld POSTGRES_BIN=$$(dirname "$$postgres") \
 		cargo test --locked --workspace --no-fail-fast --test load --test follow -- $(TESTS)
 
-test-large: module ## Run the tests of guards with ten million items, on a release build
+test-large: module ## Run the tests with millions of guard items or purges, on a release build
 	@$(NEED) redis-server
-	CACHEGUARD_MODULE=$(MODULE) cargo test --locked --workspace --test guard -- --ignored
+	CACHEGUARD_MODULE=$(MODULE) cargo test --locked --workspace --test guard --test cache -- --ignored
 
 test-rates: ## Measure the filters' error rates on large samples; takes minutes
 	@$(NEED) compiler libclang words

@@ -150,7 +150,16 @@ impl<'a, T: RedisStr> Args<'a, T> {
                 Some((slot, alternatives.find(|option| option.is_called(word))?))
             })
             .ok_or_else(|| Error::UnknownOption(word.into()))?;
-        let values = self.rest.split_off(..option.values(self.key_count));
+        let repeats = match (option.kind, self.rest.first()) {
+            // The option says itself how many follow.
+            (ArgType::Block([count, Arg { repeats: true, .. }]), Some(text))
+                if matches!(count.kind, ArgType::Integer { .. }) =>
+            {
+                count.within(option).read_integer(*text)? as usize
+            }
+            _ => self.key_count,
+        };
+        let values = self.rest.split_off(..option.values(repeats));
         Ok(Given {
             slot,
             option,

@@ -34,7 +34,7 @@ const REFUSED_POLL_MS: Millis = 50;
 /// What comes of trying one waiter's request again.
 pub enum ServeResult {
     Served(DeferredReply, Option<Grant>),
-    /// Something is in the way, until then at the latest.
+    /// Something is in the way, until then at the latest. For a full budget that is `NEVER`.
     Waits {
         until: Millis,
     },
@@ -85,7 +85,8 @@ pub fn block<S: Server>(
         Request::Lock(request) => Some(request.owner.clone()),
         Request::Read(_) => None,
     };
-    ctx.server.block(name);
+    ctx.server.block(Some(name));
+    let budget = request.budget().filter(|_| recheck_at == NEVER).cloned();
     let replaced = ctx.node.wait_queues.join(Waiter {
         client,
         db_key: db_key.clone(),
@@ -96,8 +97,46 @@ pub fn block<S: Server>(
     if let Some(first) = replaced {
         ctx.server.unblock(first.client, DeferredReply::Lock(None));
     }
+    if budget.is_some() && ctx.node.wait_queues.waiting_at(&db_key) == 1 {
+        ctx.node.wait_queues.set_line(&db_key, budget.as_ref());
+    }
     ctx.node.wait_queues.recheck_by(&db_key, recheck_at);
-    ctx.server.set_timer(deadline.min(recheck_at));
+    ctx.server
+        .set_timer(deadline.min(recheck_at).min(next_free_slot_at(ctx)));
+}
+
+/// Blocks the caller of a purge, which stands in no queue.
+pub fn block_without_key<S: Server>(ctx: &mut CommandCtx<S>) {
+    on_reply_done(ctx, ctx.server.client(), false);
+    ctx.server.block(None);
+}
+
+pub fn unblock_without_key<S: Server>(ctx: &CommandCtx<S>, client: ClientId, reply: DeferredReply) {
+    ctx.server.unblock(client, reply);
+}
+
+/// A budget's slot may be going to another key, which only the timer may open.
+#[inline]
+pub fn on_loads_changed<S: Server>(ctx: &CommandCtx<S>) {
+    if ctx.node.wait_queues.in_lines() > 0 {
+        ctx.server.set_timer(0);
+    }
+}
+
+/// When a lease that runs out may next free a slot that someone is waiting for.
+pub fn next_free_slot_at<S: Server>(ctx: &CommandCtx<S>) -> Millis {
+    match ctx.node.wait_queues.in_lines() {
+        0 => NEVER,
+        _ => ctx.node.loads.next_deadline(),
+    }
+}
+
+/// Has the first in line tried again, for one budget that may have a free slot. False if there is none.
+pub fn offer_next_free_slot<S: Server>(ctx: &mut CommandCtx<S>) -> bool {
+    let freed = ctx.node.loads.pop_freed(ctx.now());
+    freed
+        .map(|budget| ctx.node.wait_queues.recheck_line(&budget))
+        .is_some()
 }
 
 /// Gives each waiter that can have it what it is waiting for, in order of arrival.
@@ -117,6 +156,7 @@ fn serve_queue<S: Server>(ctx: &mut CommandCtx<S>, name: &S::Str, scope: ServeSc
         server.check_write(name)
     };
     let (mut position, mut served, mut recheck_at, mut shared_value) = (0, 0, NEVER, None);
+    let mut is_head = true;
     while let Some((next, waiter)) = ctx.node.wait_queues.behind(&db_key, position) {
         if served == BATCH && scope == ServeScope::Front {
             // The timer goes on with the rest.
@@ -153,14 +193,25 @@ fn serve_queue<S: Server>(ctx: &mut CommandCtx<S>, name: &S::Str, scope: ServeSc
             }
             ServeResult::Waits { until } => {
                 recheck_at = recheck_at.min(until);
-                if scope == ServeScope::Front {
+                let full_budget = request.budget().filter(|_| until == NEVER);
+                if std::mem::take(&mut is_head) {
+                    ctx.node.wait_queues.set_line(&db_key, full_budget);
+                }
+                // A full budget doesn't stop a reader who has another, or none.
+                if scope == ServeScope::Front && full_budget.is_none() {
                     break;
                 }
             }
         }
     }
     ctx.node.wait_queues.recheck_at(&db_key, recheck_at);
-    server.set_timer(recheck_at);
+    // Whoever has left a budget's line has made the next one's recheck due.
+    server.set_timer(
+        ctx.node
+            .wait_queues
+            .next_recheck()
+            .min(next_free_slot_at(ctx)),
+    );
 }
 
 /// Has the timer serve this key's queue, if it has one.
@@ -197,7 +248,10 @@ pub fn cancel<S: Server>(ctx: &mut CommandCtx<S>, client: ClientId) {
 
 /// Takes a client out of its queue unserved, and says what to tell it.
 pub fn stop_waiting<S: Server>(ctx: &mut CommandCtx<S>, client: ClientId) -> Option<DeferredReply> {
-    let waiter = ctx.node.wait_queues.leave(client)?;
+    on_loads_changed(ctx);
+    let Some(waiter) = ctx.node.wait_queues.leave(client) else {
+        return cache::cluster_purge::abandon(ctx, client);
+    };
     Some(match &*waiter.request {
         Request::Read(_) => cache::timeout_reply(ctx),
         Request::Lock(request) => {
@@ -218,6 +272,8 @@ pub fn on_reply_done<S: Server>(ctx: &mut CommandCtx<S>, client: ClientId, was_s
 
 /// A blocked client has closed, or the server has answered it with an error or a redirection.
 pub fn on_client_gone<S: Server>(ctx: &mut CommandCtx<S>, client: ClientId) {
+    on_loads_changed(ctx);
+    cache::cluster_purge::abandon(ctx, client);
     if let Some(waiter) = ctx.node.wait_queues.leave(client) {
         recheck_soon(ctx, &waiter.db_key);
     }

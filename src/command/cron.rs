@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use super::cache::cluster_purge;
 use super::context::CommandCtx;
 use super::server::Server;
 use super::{blocking, eviction, guard, handover, lock, node_sync, recovery};
@@ -38,13 +39,18 @@ pub fn on_timer<S: Server>(ctx: &mut CommandCtx<S>) {
     }
     let queues = &ctx.node.wait_queues;
     let earliest_write = if may_write { 0 } else { now + PAUSE_POLL_MS };
-    let deadline = queues.next_deadline().map_or(NEVER, |(at, _)| at);
+    let deadline = queues
+        .next_deadline()
+        .map_or(NEVER, |(at, _)| at)
+        .min(blocking::next_free_slot_at(ctx));
     server.set_timer(queues.next_recheck().max(earliest_write).min(deadline));
 }
 
 fn write_step<S: Server>(ctx: &mut CommandCtx<S>) -> bool {
-    blocking::release_next_undelivered(ctx)
+    cluster_purge::handle_next_message(ctx)
+        || blocking::release_next_undelivered(ctx)
         || lock::release_next_orphan(ctx)
+        || blocking::offer_next_free_slot(ctx)
         || blocking::recheck_next(ctx)
 }
 
@@ -57,6 +63,8 @@ fn cleanup_step<S: Server>(ctx: &mut CommandCtx<S>) -> bool {
     };
     due.map(|db_key| ctx.with_key(&db_key, visit)).is_some()
         || node_sync::resend_next(ctx)
+        || node_sync::resend_next_purges(ctx)
+        || node_sync::expire_next_purges(ctx)
         || guard::check_next_deferred_probe(ctx)
         || lock::check_next_bound(ctx)
 }
@@ -71,9 +79,11 @@ pub fn on_cron<S: Server>(ctx: &mut CommandCtx<S>) {
     handover::on_cron(ctx);
     recovery::on_cron(ctx);
     on_timer(ctx);
+    cluster_purge::on_cron(ctx);
     let now = ctx.now();
     ctx.node.evictions.plan_sweep(ctx.server.monotonic());
     ctx.node.windows.expire(now);
     ctx.node.outbox.expire(now);
+    ctx.node.stats.prefixes.fold_idle(ctx.server.monotonic());
     ctx.node.shrink();
 }

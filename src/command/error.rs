@@ -97,6 +97,14 @@ pub enum Error {
 
     #[error("ERR the key already has {MAX_MARKS} write marks")]
     TooManyMarks,
+    #[error(
+        "ERR in a cluster a purge waits for the other nodes, so it can't be in MULTI or a script"
+    )]
+    PurgeCannotWait,
+    #[error("TRYAGAIN the purge was not confirmed by {0}")]
+    PurgeUnconfirmed(Box<str>),
+    #[error("ERR a purge needs CLUSTER NODES, which this server has disabled")]
+    NoClusterNodes,
 
     #[error("ERR owner is empty; give each acquisition a random string")]
     EmptyOwner,

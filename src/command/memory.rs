@@ -10,6 +10,7 @@ use super::error::{CommandResult, Error, MemoryRefusal};
 use super::server::{MemoryLimit, Policy, Server};
 use crate::model::filter::Memory;
 use crate::model::stored::Kind;
+use crate::node::purges::{BYTES_PER_BUCKET, SHARDS};
 use crate::node::settings::{MAX_FILTER_BYTES, MAX_PINNED_PERCENT};
 use crate::node::windows::BYTES_PER_WINDOW;
 
@@ -25,6 +26,10 @@ const CACHE_PERCENT: u64 = 25;
 
 /// The lower and upper bound on the number of per-key windows.
 const WINDOWS: std::ops::RangeInclusive<u64> = 1 << 10..=1 << 18;
+
+/// The same for the buckets in a shard of the table of purges: 54 MB in all, for over 3.2 M purges.
+const PURGE_BUCKETS: std::ops::RangeInclusive<u64> = 1 << 6..=1 << 14;
+const PURGES_PERCENT: u64 = 5;
 
 fn is_full(server: &impl Server) -> bool {
     let ratio = server.memory_ratio();
@@ -94,6 +99,19 @@ pub fn window_capacity(server: &impl Server) -> usize {
         bytes => bytes / 100 * MAX_PINNED_PERCENT.get() / 5 / BYTES_PER_WINDOW,
     };
     windows.clamp(*WINDOWS.start(), *WINDOWS.end()) as usize
+}
+
+/// How many purges fit a hash table with a power of two of buckets, seven eighths full.
+pub fn purge_shard_capacity(server: &impl Server) -> usize {
+    let buckets = match server.memory_limit().bytes {
+        0 => *PURGE_BUCKETS.end(),
+        bytes => bytes / 100 * PURGES_PERCENT / SHARDS as u64 / BYTES_PER_BUCKET,
+    };
+    (1 << buckets
+        .clamp(*PURGE_BUCKETS.start(), *PURGE_BUCKETS.end())
+        .ilog2())
+        / 8
+        * 7
 }
 
 /// Blocked clients may use free memory, but displace little of a full cache.

@@ -8,7 +8,7 @@
 
 pub mod args;
 pub mod blocking;
-mod cache;
+pub mod cache;
 pub mod context;
 pub mod cron;
 #[cfg(debug_assertions)]

@@ -35,6 +35,7 @@ pub fn on_demoted<S: Server>(ctx: &mut CommandCtx<S>) {
         .free_in_background(bound_locks.len() * 256, bound_locks);
     node.grants = PendingGrants::default();
     node.outbox = Outbox::default();
+    while node.cluster_purges.pop_message().is_some() {}
     node.handover = Handover::default();
     node.followers = Followers::default();
     node.loads.void_all(None);

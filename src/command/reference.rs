@@ -32,7 +32,9 @@ fn describe(spec: &CommandSpec, page: &mut String) -> std::fmt::Result {
         Access::Allocates => "A write that a full server refuses",
         Access::Node => "For one node, and not replicated",
         Access::Admin => "An admin command for one node",
-        Access::Write | Access::Grants | Access::Blocks | Access::Internal => "A write",
+        Access::Write | Access::Grants | Access::Blocks | Access::Broadcasts | Access::Internal => {
+            "A write"
+        }
     };
     writeln!(page, "{access}. {}.", spec.complexity)?;
     let args = spec.args.iter().flat_map(Arg::alternatives);

@@ -18,6 +18,7 @@ use crate::model::time::NEVER;
 use crate::model::token::Token;
 use crate::node::apply_record::{APPLY, Op, RECOVER, Record, read_expiry};
 use crate::node::node_record::NODE;
+use crate::node::purges::Purges;
 
 const KEY: Arg = Arg::key("key", KeyAccess::Write);
 const CHANGE: Arg = Arg::bytes("change");
@@ -80,7 +81,7 @@ fn apply<S: Server>(
     let mut key = server.write(name);
     match op {
         Op::Put => {
-            let token = put(&mut key, input, body)?;
+            let token = put(&mut key, &mut ctx.node.purges, input, body)?;
             // A rewritten AOF may hold an entry that was put back with no TTL.
             if token > 0 && body.is_none() && key.expires_at() == NEVER && key.entry().is_ok() {
                 ctx.node.evictions.without_ttl.insert(ctx.db_key(name));
@@ -142,7 +143,12 @@ fn apply<S: Server>(
     Ok(0)
 }
 
-fn put(key: &mut impl Key, mut input: Reader, body: Option<&[u8]>) -> Result<Token, Corrupt> {
+fn put(
+    key: &mut impl Key,
+    purges: &mut Purges,
+    mut input: Reader,
+    body: Option<&[u8]>,
+) -> Result<Token, Corrupt> {
     fn object<T: Object>(key: &mut impl Key, header: &[u8]) -> Result<Token, Corrupt> {
         Ok(key.put(T::from_header(header)?).newest_token())
     }
@@ -155,6 +161,7 @@ fn put(key: &mut impl Key, mut input: Reader, body: Option<&[u8]>) -> Result<Tok
         Kind::Sequence => object::<Sequence>(key, header),
         Kind::Entry => {
             let entry = Entry::from_header(header)?;
+            purges.keep_for(entry.tagged_lifetime());
             key.store_entry(&entry, body, expires_at);
             Ok(entry.newest_token())
         }

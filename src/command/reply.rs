@@ -83,7 +83,13 @@ impl<V: AsRef<[u8]>> Read<V> {
     }
 
     pub fn send(&self, server: &impl Server) {
-        server.reply(Reply::Array(3));
+        self.send_before(0, server);
+    }
+
+    /// Leaves the array open for that many more elements.
+    #[inline(always)]
+    pub fn send_before(&self, more: usize, server: &impl Server) {
+        server.reply(Reply::Array(3 + more));
         server.reply(Status::NAMES[self.status as usize].into());
         server.reply(
             self.value
@@ -99,6 +105,7 @@ impl<V: AsRef<[u8]>> Read<V> {
 pub enum DeferredReply {
     Read(Read<Rc<[u8]>>),
     Lock(Option<Token>),
+    Ok,
     Error(Error),
 }
 
@@ -107,6 +114,7 @@ impl DeferredReply {
         match self {
             Self::Read(read) => read.send(server),
             Self::Lock(token) => server.reply((*token).into()),
+            Self::Ok => server.reply(Reply::Ok),
             Self::Error(error) => server.reply(Reply::Error(error)),
         }
     }

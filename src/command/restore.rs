@@ -27,6 +27,7 @@ pub fn admit<S: Server, T: Stored>(
     let token = value.newest_token();
     require(ctx.node.tokens.is_plausible(token, ctx.server.now_us()) || !is_from_client())?;
     ctx.node.tokens.observe(token);
+    ctx.node.purges.keep_for(value.tagged_lifetime());
 
     let is_bare_entry = T::KIND == Kind::Entry && token > 0 && !value.has_value();
     if let Some(db_key) = source.db_key.as_ref().filter(|_| is_bare_entry) {

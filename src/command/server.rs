@@ -31,7 +31,7 @@ pub struct CachedEntry<'a> {
 }
 
 /// An open key, closed when dropped. Nothing done to it is replicated or notified by itself:
-/// see `CommandCtx::publish`. What it returns has caught up with every recovery.
+/// see `CommandCtx::replicate_and_notify`. What it returns has caught up with every recovery.
 pub trait Key {
     /// Whether it holds anything, of any type.
     fn exists(&self) -> bool;
@@ -45,7 +45,7 @@ pub trait Key {
     /// Must follow a change in place that may have moved [`Object::due_at`].
     fn reschedule<T: Object>(&mut self);
 
-    /// The cache entry or plain string in it. `None` if the key is missing.
+    /// The cache entry or plain string in it, before any purge. `None` if the key is missing.
     fn entry(&self) -> Result<Option<CachedEntry<'_>>, WrongType>;
 
     /// Replaces whatever is there with an entry and its value. The caller then sets the TTL.
@@ -153,6 +153,12 @@ pub trait Server: Sized {
     fn cluster_peer(&self, id: &NodeId) -> Peer;
     /// Sends node records to every other node of the cluster, with no confirmation.
     fn broadcast(&self, records: &[u8]);
+    /// Sends a `PurgeMessage` to another node. It is lost if there is no connection.
+    fn send_purge_message(&self, to: &NodeId, message: &[u8]);
+    /// The reply to `CLUSTER NODES`. Slow.
+    fn cluster_nodes(&self) -> Option<String>;
+    /// As `PUBLISH`, which a cluster takes to all its nodes. Replicas don't get it otherwise.
+    fn publish(&self, channel: &[u8], message: &[u8]);
 
     /// Sends one reply, or one element of an open array or map.
     fn reply(&self, reply: Reply);
@@ -201,8 +207,8 @@ pub trait Server: Sized {
     fn is_in_script(&self) -> bool;
     /// False in `MULTI`, in a script, and wherever else the caller needs its reply at once.
     fn may_block(&self) -> bool;
-    /// Blocks the calling client on a key. Only `blocking::block` calls this.
-    fn block(&self, name: &Self::Str);
+    /// Blocks the calling client on a key, or on none. Only `blocking` calls this.
+    fn block(&self, name: Option<&Self::Str>);
     /// Unblocks a client with a reply. `blocking::on_reply_done` tells later whether it was sent.
     fn unblock(&self, client: ClientId, reply: DeferredReply);
     /// Has `cron::on_timer` called at that moment or sooner.

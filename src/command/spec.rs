@@ -31,6 +31,8 @@ pub enum Access {
     Grants,
     /// As `Grants`, and it may block its caller.
     Blocks,
+    /// A write with no key that always replicates. In a cluster it blocks until all nodes have it.
+    Broadcasts,
     /// Refused when the server is out of memory.
     Allocates,
     /// Changes no key and replicates nothing, but changes the node.

@@ -101,7 +101,27 @@ impl Server for Context {
     }
 
     fn broadcast(&self, records: &[u8]) {
-        cluster::broadcast(self, records);
+        cluster::send(self, None, cluster::RECORDS, records);
+    }
+
+    fn send_purge_message(&self, to: &NodeId, message: &[u8]) {
+        cluster::send(self, Some(to), cluster::PURGE, message);
+    }
+
+    fn cluster_nodes(&self) -> Option<String> {
+        cluster::nodes(self)
+    }
+
+    fn publish(&self, channel: &[u8], message: &[u8]) {
+        let (channel, message) = (self.string(channel), self.string(message));
+        // SAFETY: the context and both strings are valid.
+        unsafe {
+            api!(RedisModule_PublishMessage(
+                self.raw(),
+                channel.raw(),
+                message.raw()
+            ))
+        };
     }
 
     #[inline(always)]
@@ -146,6 +166,9 @@ impl Server for Context {
     }
 
     fn replicate_command(&self, command: &str, args: &[&ModuleString]) {
+        if self.is_command && consumers::are_absent() {
+            return self.replicate_verbatim();
+        }
         self.propagate(command, c"v", args);
     }
 
@@ -241,7 +264,7 @@ impl Server for Context {
         )
     }
 
-    fn block(&self, name: &ModuleString) {
+    fn block(&self, name: Option<&ModuleString>) {
         blocked::block(self, name);
         self.replies_owed.set(0);
     }

@@ -42,7 +42,6 @@ impl Format {
 }
 
 /// The order is the stored code.
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     Guard,
@@ -82,6 +81,11 @@ pub trait Stored: Sized + Send + 'static {
     /// The highest token in it, or zero.
     fn newest_token(&self) -> Token {
         0
+    }
+
+    /// For a cache entry with tags: purges from this token on matter to it, until that moment.
+    fn tagged_lifetime(&self) -> Option<(Token, Millis)> {
+        None
     }
 
     /// Whether a value string follows the header.

@@ -13,7 +13,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use super::BATCH;
 use super::db_key::{ClientId, Db};
 use super::shrink::shrink;
-use crate::model::time::Millis;
+use crate::model::time::{Millis, NEVER};
 use crate::model::token::Token;
 
 /// What a load keeps of its key: enough to notice a report that names another.
@@ -48,6 +48,8 @@ pub struct InflightLoads {
     deadlines: BTreeSet<(Millis, Token)>,
     by_holder: FxHashMap<ClientId, u64>,
     by_budget: BTreeMap<Rc<[u8]>, u64>,
+    /// The budgets in which a load has ended since the timer last looked.
+    freed: BTreeSet<Rc<[u8]>>,
     /// For each flushed database (`None` for all), the leases that are still to be voided.
     flushed: BTreeMap<Option<Db>, Range<Token>>,
     healing: u64,
@@ -125,6 +127,17 @@ impl InflightLoads {
         self.by_budget.get(budget).copied().unwrap_or(0)
     }
 
+    /// A budget that may have a free slot.
+    pub fn pop_freed(&mut self, now: Millis) -> Option<Rc<[u8]>> {
+        self.catch_up(now);
+        self.freed.pop_first()
+    }
+
+    /// When the next lease runs out.
+    pub fn next_deadline(&self) -> Millis {
+        self.deadlines.first().map_or(NEVER, |(until, _)| *until)
+    }
+
     /// How many loads are healing values after a recovery.
     pub fn healing(&mut self, now: Millis) -> u64 {
         self.catch_up(now);
@@ -171,10 +184,11 @@ impl InflightLoads {
         {
             self.by_holder.remove(holder);
         }
-        if let Some(budget) = &load.budget
-            && is_last(self.by_budget.get_mut(budget))
-        {
-            self.by_budget.remove(budget);
+        if let Some(budget) = &load.budget {
+            self.freed.insert(budget.clone());
+            if is_last(self.by_budget.get_mut(budget)) {
+                self.by_budget.remove(budget);
+            }
         }
         Some(load)
     }

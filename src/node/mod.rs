@@ -10,6 +10,7 @@
 
 pub mod apply_record;
 pub mod bound_locks;
+pub mod cluster_purges;
 pub mod db_key;
 pub mod evictions;
 pub mod expiry_index;
@@ -19,7 +20,9 @@ pub mod handover;
 pub mod inflight_loads;
 pub mod node_record;
 pub mod outbox;
+pub mod prefixes;
 pub mod probes;
+pub mod purges;
 pub mod recovery_log;
 pub mod requests;
 pub mod settings;
@@ -35,6 +38,7 @@ use crate::model::recovery::Recovery;
 use crate::model::time::Millis;
 use crate::model::token::Tokens;
 use bound_locks::BoundLocks;
+use cluster_purges::ClusterPurges;
 use db_key::DbKey;
 use evictions::Evictions;
 use followers::Followers;
@@ -43,6 +47,7 @@ use handover::Handover;
 use inflight_loads::InflightLoads;
 use outbox::Outbox;
 use probes::Probes;
+use purges::Purges;
 use requests::Request;
 use stats::Stats;
 use wait_queues::WaitQueues;
@@ -67,6 +72,8 @@ pub struct ModuleState {
     pub grants: PendingGrants,
     pub evictions: Evictions,
     pub windows: Windows,
+    pub purges: Purges,
+    pub cluster_purges: ClusterPurges,
     pub probes: Probes,
     pub followers: Followers,
     pub handover: Handover,
@@ -90,6 +97,8 @@ impl ModuleState {
             grants: PendingGrants::default(),
             evictions: Evictions::default(),
             windows: Windows::default(),
+            purges: Purges::default(),
+            cluster_purges: ClusterPurges::default(),
             probes: Probes::default(),
             followers: Followers::default(),
             handover: Handover::default(),

@@ -8,17 +8,21 @@
 //!   byte 2, varint slot, window     of a slot
 //!   byte 3, recovery                the last recovery, for its margin alone
 //!   byte 4, u64 token              the last token
+//!   byte 5, u64 tag, u64 token, varint stale_until, varint at      a purge; `at` is 0 unless it is new
+//!   byte 6, byte shard, u64 token   a floor of the table of purges
 //! ```
 //!
 //! Applying a record twice, or an old one, does no harm: each only tightens a limit or raises
 //! the last token.
 
+use super::purges::{Floor, Purge};
 use super::windows::Scope;
 use crate::model::codec::{Corrupt, Reader, Writer};
 use crate::model::entry::Window;
 use crate::model::recovery::Recovery;
 use crate::model::slot::{SLOTS, Slot};
 use crate::model::stored::Format;
+use crate::model::time;
 use crate::model::token::{self, Token};
 
 pub const NODE: &str = "cacheguard.node";
@@ -27,6 +31,8 @@ pub enum NodeRecord {
     Window(Scope, Window),
     Margin(Recovery),
     LastToken(Token),
+    Purge(Purge),
+    PurgeFloor(Floor),
 }
 
 impl NodeRecord {
@@ -48,7 +54,8 @@ impl NodeRecord {
         Ok(())
     }
 
-    fn encode(&self, out: &mut Writer) {
+    /// Appends it to what `encode_all` has begun.
+    pub fn encode(&self, out: &mut Writer) {
         match self {
             Self::Window(scope, window) => {
                 match *scope {
@@ -75,6 +82,18 @@ impl NodeRecord {
                 out.byte(4);
                 out.u64(*token);
             }
+            Self::Purge(purge) => {
+                out.byte(5);
+                out.u64(purge.tag);
+                out.u64(purge.token);
+                out.varint(purge.stale_until);
+                out.varint(purge.at);
+            }
+            Self::PurgeFloor(Floor(shard, token)) => {
+                out.byte(6);
+                out.byte(*shard);
+                out.u64(*token);
+            }
         }
     }
 
@@ -85,6 +104,18 @@ impl NodeRecord {
             2 => Scope::Slot(input.varint(0..=(SLOTS - 1).into())? as Slot),
             3 => return Recovery::decode(input, format).map(Self::Margin),
             4 => return input.u64(token::STORED).map(Self::LastToken),
+            5 => {
+                return Ok(Self::Purge(Purge {
+                    tag: input.u64(0..=u64::MAX)?,
+                    token: input.u64(0..=*token::STORED.end())?,
+                    stale_until: input.varint(time::STORED)?,
+                    at: input.varint(time::STORED)?,
+                }));
+            }
+            6 => {
+                let floor = Floor(input.byte()?, input.u64(0..=*token::STORED.end())?);
+                return Ok(Self::PurgeFloor(floor));
+            }
             _ => return Err(Corrupt),
         };
         Ok(Self::Window(scope, Window::decode(input)?))

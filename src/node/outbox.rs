@@ -22,6 +22,8 @@ pub struct Outbox {
     pub restored: Option<(DbKey, Recovery)>,
     /// For a replica that has just synced, since an RDB has no windows: the next one to send.
     pub resend_from: Option<Scope>,
+    /// Likewise the next shard of purges. Its entries were sealed, but a resharding may bring more.
+    pub resend_purges_from: Option<u8>,
     /// For the other primaries of a cluster: the window of each slot, as far as they are to know.
     by_slot: BTreeMap<Slot, Window>,
     unsent: BTreeSet<Slot>,

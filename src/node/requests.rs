@@ -10,6 +10,16 @@ pub enum Request {
     Lock(LockRequest),
 }
 
+impl Request {
+    /// The name of a read's budget.
+    pub fn budget(&self) -> Option<&Name> {
+        match self {
+            Self::Read(read) => read.request.budget.as_ref().map(|(name, _)| name),
+            Self::Lock(_) => None,
+        }
+    }
+}
+
 /// The options of a `CACHE.LOCKGET`.
 pub struct ReadRequest {
     pub options: ReadOptions,

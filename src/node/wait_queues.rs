@@ -1,4 +1,5 @@
 //! The blocked clients: a FIFO queue for each key, shared by leases and locks.
+//! The head of a queue that lacks only a slot of its budget also stands in that budget's *line*.
 //! Every operation is logarithmic in the number of waiters.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -27,9 +28,13 @@ struct Queue {
     owners: BTreeMap<Name, ClientId>,
     /// When what the queue waits for may have ended by itself.
     recheck_at: Millis,
+    /// Its head's place in `lines`.
+    place: Option<(Name, QueuePosition)>,
 }
 
 pub struct WaitQueues<R> {
+    /// By budget, in order of arrival.
+    lines: BTreeMap<(Name, QueuePosition), DbKey>,
     waiters: FxHashMap<ClientId, (QueuePosition, Waiter<R>)>,
     queues: HashMap<DbKey, Queue>,
     deadlines: BTreeSet<(Millis, ClientId)>,
@@ -42,6 +47,7 @@ pub struct WaitQueues<R> {
 impl<R> Default for WaitQueues<R> {
     fn default() -> Self {
         Self {
+            lines: BTreeMap::new(),
             waiters: FxHashMap::default(),
             queues: HashMap::new(),
             deadlines: BTreeSet::new(),
@@ -91,6 +97,7 @@ impl<R> WaitQueues<R> {
                 clients: BTreeMap::new(),
                 owners: BTreeMap::new(),
                 recheck_at: NEVER,
+                place: None,
             });
         queue.clients.insert(position, waiter.client);
         queue
@@ -109,11 +116,64 @@ impl<R> WaitQueues<R> {
         if let Some(owner) = &waiter.owner {
             queue.owners.remove(owner);
         }
-        if queue.clients.is_empty() {
+        let is_empty = queue.clients.is_empty();
+        if queue
+            .place
+            .as_ref()
+            .is_some_and(|place| place.1 == position)
+        {
+            self.set_line(&waiter.db_key, None);
+            // Whoever is behind it may need to take its place.
+            self.recheck_by(&waiter.db_key, 0);
+        }
+        if is_empty {
             self.recheck_at(&waiter.db_key, NEVER);
             self.queues.remove(&waiter.db_key);
         }
         Some(waiter)
+    }
+
+    /// Puts the head of this queue in that budget's line, or in none.
+    pub fn set_line(&mut self, db_key: &DbKey, budget: Option<&Name>) {
+        let Some(queue) = self.queues.get_mut(db_key) else {
+            return;
+        };
+        let place = budget.cloned().zip(queue.clients.keys().next().copied());
+        if queue.place == place {
+            return;
+        }
+        let old = std::mem::replace(&mut queue.place, place.clone());
+        self.lines
+            .extend(place.map(|place| (place, db_key.clone())));
+        if let Some(old) = old {
+            self.lines.remove(&old);
+            self.recheck_line(&old.0);
+        }
+    }
+
+    pub fn in_lines(&self) -> usize {
+        self.lines.len()
+    }
+
+    /// Whether anyone in this budget's line came before the client. A newcomer is `None`.
+    pub fn is_anyone_ahead(&self, budget: &[u8], client: Option<ClientId>) -> bool {
+        let own = client.and_then(|client| self.waiters.get(&client));
+        let first = self.first_in_line(budget);
+        first.is_some_and(|(position, _)| own.is_none_or(|own| position < own.0))
+    }
+
+    /// Has the first in this budget's line tried again.
+    pub fn recheck_line(&mut self, budget: &[u8]) {
+        if let Some((_, db_key)) = self.first_in_line(budget) {
+            self.recheck_by(&db_key.clone(), 0);
+        }
+    }
+
+    fn first_in_line(&self, budget: &[u8]) -> Option<(QueuePosition, &DbKey)> {
+        self.lines.first_key_value()?;
+        let ((name, position), db_key) =
+            self.lines.range((Name::from_slice(budget), 0)..).next()?;
+        (**name == *budget).then_some((*position, db_key))
     }
 
     pub fn find(&self, db_key: &DbKey, owner: &[u8]) -> Option<&Waiter<R>> {

@@ -12,6 +12,7 @@ use crate::model::sequence::Sequence;
 use crate::model::stored::{Kind, Object, Stored};
 use crate::model::time::{Millis, NEVER};
 use crate::model::value::Value;
+use crate::node::purges::Purges;
 use crate::node::recovery_log::{Epoch, RecoveryLog};
 
 pub type Keyspace = BTreeMap<Vec<u8>, Slot>;
@@ -80,14 +81,25 @@ impl Slot {
     }
 
     /// As a save or a digest would see it.
-    pub fn saved(&self, log: &RecoveryLog) -> Self {
+    pub fn saved(&self, log: &RecoveryLog, purges: &Purges) -> Self {
+        if let Some(mut entry) = self.get::<Entry>(log) {
+            purges.seal(&mut entry);
+            let value = if entry.has_value() {
+                &self.value[..]
+            } else {
+                &[]
+            };
+            return Self {
+                expires_at: self.expires_at,
+                ..Self::of(&entry, value, &RecoveryLog::new())
+            };
+        }
         let form = match self.kind {
             Some(_) if self.epoch == log.epoch() => Some(self.form.clone()),
             Some(Kind::Guard) => self.get::<Guard>(log).as_ref().map(Form::of),
-            Some(Kind::Entry) => self.get::<Entry>(log).as_ref().map(Form::of),
             Some(Kind::Lock) => self.get::<Lock>(log).as_ref().map(Form::of),
             Some(Kind::Sequence) => self.get::<Sequence>(log).as_ref().map(Form::of),
-            None => None,
+            Some(Kind::Entry) | None => None,
         };
         Self {
             form: form.unwrap_or_default(),

@@ -42,7 +42,10 @@ impl Machine {
         replica.node.tokens.observe(self.node.tokens.last());
         replica.server.keyspace.replace(self.keyspace());
         replica.server.now = self.now();
-        let records = NodeRecord::encode_all(node_sync::records(&self.node, Scope::Key(0), 0));
+        let shards = (0..=u8::MAX).filter_map(|shard| node_sync::purge_records(&self.node, shard));
+        let records = NodeRecord::encode_all(
+            node_sync::records(&self.node, Scope::Key(0), 0).chain(shards.flatten()),
+        );
         node_sync::apply(&mut replica.enter(), records.bytes()).expect("we wrote them");
         replica
     }
@@ -73,7 +76,7 @@ impl Machine {
         );
         keyspace
             .iter()
-            .map(|(name, slot)| (name.clone(), slot.saved(&log)))
+            .map(|(name, slot)| (name.clone(), slot.saved(&log, &self.node.purges)))
             .collect()
     }
 

@@ -116,6 +116,14 @@ impl Server for Simulated {
 
     fn broadcast(&self, _: &[u8]) {}
 
+    fn send_purge_message(&self, _: &NodeId, _: &[u8]) {}
+
+    fn cluster_nodes(&self) -> Option<String> {
+        None
+    }
+
+    fn publish(&self, _: &[u8], _: &[u8]) {}
+
     fn reply(&self, reply: Reply) {
         self.reply.borrow_mut().0.push(match reply {
             Reply::Nil => "-".into(),
@@ -200,7 +208,7 @@ impl Server for Simulated {
         true
     }
 
-    fn block(&self, _: &Word) {}
+    fn block(&self, _: Option<&Word>) {}
 
     fn unblock(&self, client: ClientId, reply: DeferredReply) {
         let callers = self.reply.take();

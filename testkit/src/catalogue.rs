@@ -1,4 +1,4 @@
-//! Valid calls of every public command, for tests that must hold for all of them.
+//! Valid calls of every public command that has a key, for tests that must hold for all of them.
 //!
 //! In a call, a word that starts with `@` is a key, named after its type, and `$` is a token.
 
@@ -40,20 +40,20 @@ const COMMANDS: &[(&str, &str, &[&str])] = &[
     (FILTER,   "",                 &["GUARD.INFO @filter"]),
     ("",       "cache.lease",      &["CACHE.LOCKGET @entry GUARD @filter a",
                                      "CACHE.LOCKGET @entry",
-                                     "CACHE.LOCKGET @entry LEASE 500 WAIT 0 NOSTALE MINFRESH 100 BUDGET db 10",
+                                     "CACHE.LOCKGET @entry LEASE 500 WAIT 0 NOSTALE POOLED MINFRESH 100 BUDGET db 10",
                                      "CACHE.LOCKGET @entry NOTAFTER 200000000000000 GUARD @filter a"]),
     ("",       "cache.lease",      &["CACHE.MLOCKGET 2 @entry @entry2 GUARD @filter a b",
                                      "CACHE.MLOCKGET 2 @entry @entry2 LEASE 500",
                                      "CACHE.MLOCKGET 2 @entry @entry2 GUARD @filter a b BUDGET db 10"]),
-    (VALUE,    "",                 &["CACHE.GET @entry", "CACHE.GET @entry NOSTALE"]),
+    (VALUE,    "",                 &["CACHE.GET @entry", "CACHE.GET @entry NOSTALE WITHTAGS"]),
     (LEASE,    "cache.fill",       &["CACHE.FILL @entry $ value",
-                                     "CACHE.FILL @entry $ value EX 100 STALE 1000 JITTER 5 IDLE 5000 VERSION 7"]),
-    (LEASE,    "cache.absent",     &["CACHE.ABSENT @entry $", "CACHE.ABSENT @entry $ PX 5000 VERSION 7"]),
+                                     "CACHE.FILL @entry $ value EX 100 STALE 1000 JITTER 5 IDLE 5000 VERSION 7 TAGS 2 a b"]),
+    (LEASE,    "cache.absent",     &["CACHE.ABSENT @entry $", "CACHE.ABSENT @entry $ PX 5000 VERSION 7 TAGS 1 a"]),
     (LEASE,    "cache.abort",      &["CACHE.ABORT @entry $", "CACHE.ABORT @entry $ BACKOFF 100"]),
     (LEASE,    "cache.renew",      &["CACHE.RENEW @entry $ 900000"]),
     (VALUE,    "cache.set",        &["CACHE.SET @entry value",
                                      "CACHE.SET @entry value PXAT 200000000000000 VERSION 7",
-                                     "CACHE.SET @entry value PERSIST"]),
+                                     "CACHE.SET @entry value TAGS 1 a PERSIST"]),
     (VALUE,    "cache.invalidate", &["CACHE.INVALIDATE @entry",
                                      "CACHE.INVALIDATE @entry STALE 1000 SETTLE 100 VERSION 7"]),
     (VALUE,    "cache.beginwrite", &["CACHE.BEGINWRITE @entry 600000", "CACHE.BEGINWRITE @entry 100"]),

@@ -59,6 +59,10 @@ const RECIPES: &[(&str, &str)] = &[
         "entry:idle",
         "CACHE.SET @ value PX $long STALE $long IDLE $long",
     ),
+    (
+        "entry:tagged",
+        "CACHE.SET @ value PERSIST TAGS 2 first second",
+    ),
     ("entry:versioned", "CACHE.SET @ value PERSIST VERSION 5"),
     (
         "entry:stale",

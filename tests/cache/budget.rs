@@ -7,7 +7,6 @@ fn every_kind_of_report_frees_a_place() {
     play(
         "
         CACHE.MLOCKGET 3 a b c BUDGET db 2       -> load - $a load - $b busy - 1..100
-        B: CACHE.LOCKGET c BUDGET db 2 WAIT 9000 -> busy - 1..100
         EXISTS c                                 -> 0
         CACHE.FILL a $a v
         CACHE.MLOCKGET 3 a c d BUDGET db 2       -> hit v * load - $c busy - *
@@ -98,6 +97,68 @@ fn a_waiter_inherits_the_place_of_the_loader_it_replaces() {
         at 50
         C:                                                -> load - $c
         CACHE.LOCKGET other BUDGET db 1                   -> busy - *
+        ",
+    );
+}
+
+#[test]
+fn readers_over_the_budget_are_parked_and_served_in_order_of_arrival() {
+    play(
+        "
+        CACHE.LOCKGET a BUDGET db 1                       -> load - $a
+        B: CACHE.LOCKGET z BUDGET db 1 WAIT 9000 LEASE 50 -> parked
+        C: CACHE.LOCKGET y BUDGET db 1 WAIT 9000          -> parked
+        D: CACHE.LOCKGET y BUDGET db 1 WAIT 9000          -> parked
+        E: SELECT 1
+        E: CACHE.LOCKGET x BUDGET db 1 WAIT 9000          -> parked
+        INFO cacheguard                                   -> has waiters=4 budget_waiters=3
+        EXISTS x y z                                      -> 0
+        CACHE.FILL a $a v
+        B:                                                -> load - $z
+        # A newcomer with a larger budget doesn't jump the line.
+        CACHE.LOCKGET w BUDGET db 9                       -> busy - *
+        at 50
+        C:                                                -> load - $y
+        INFO cacheguard                                   -> has waiters=2 budget_waiters=1
+        CACHE.FILL y $y v
+        D:                                                -> hit v *
+        E:                                                -> load - $x
+        INFO cacheguard                                   -> has waiters=0 budget_waiters=0
+        ",
+    );
+}
+
+#[test]
+fn a_reader_that_leaves_the_line_holds_nobody_up() {
+    play(
+        "
+        CACHE.LOCKGET a BUDGET db 1 LEASE 9000   -> load - $a
+        B: CACHE.LOCKGET b BUDGET db 1 WAIT 10   -> parked
+        C: CACHE.LOCKGET c BUDGET db 1 WAIT 9000 -> parked
+        D: CACHE.LOCKGET d BUDGET db 1 WAIT 9000 -> parked
+        E: CACHE.LOCKGET b BUDGET db 1 WAIT 9000 -> parked
+        at 10
+        B:                                       -> busy - *
+        CACHE.SET c v
+        C:                                       -> hit v *
+        F: CACHE.LOCKGET d                       -> load - $d
+        CACHE.ABORT a $a
+        E:                                       -> load - $b
+        CACHE.FILL d $d v
+        D:                                       -> hit v *
+        ",
+    );
+}
+
+#[test]
+fn only_a_pooled_connection_is_parked_while_it_has_a_lease() {
+    play(
+        "
+        B: CACHE.LOCKGET a BUDGET db 1                  -> load - $a
+        B: CACHE.LOCKGET b BUDGET db 1 WAIT 9000        -> busy - *
+        B: CACHE.LOCKGET b BUDGET db 1 WAIT 9000 POOLED -> parked
+        CACHE.FILL a $a v
+        B:                                              -> load - $b
         ",
     );
 }

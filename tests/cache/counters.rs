@@ -80,3 +80,48 @@ fn load_times_form_a_cumulative_histogram() {
         ",
     );
 }
+
+#[test]
+fn each_prefix_has_its_counters() {
+    play(
+        "
+        GUARD.CREATE rows ERROR 0.000001
+        GUARD.ARM rows MINITEMS 0
+        CACHE.STATS                        ->
+        CACHE.MLOCKGET 2 user:1 user:2:x   -> load - $a load - $b
+        at 7
+        CACHE.FILL user:1 $a v
+        CACHE.INVALIDATE user:2:x
+        CACHE.FILL user:2:x $b v           -> 0
+        CACHE.MLOCKGET 2 user:1 user:1
+        CACHE.GET user:1
+        CACHE.LOCKGET user:3 GUARD rows 3  -> blocked - 0
+        CACHE.STATS -> prefix user hits 3 loads 1 load-ms 7 blocked 1 refused-fills 1 silent-changes 0
+        ",
+    );
+}
+
+#[test]
+fn only_a_change_that_nothing_announced_is_silent() {
+    play(
+        "
+        CACHE.SET same v PX 10 STALE 9000
+        CACHE.SET changed v PX 10 STALE 9000
+        CACHE.SET deleted v PX 10 STALE 9000
+        CACHE.SET invalidated v
+        CACHE.SET purged v TAGS 1 t
+        CACHE.INVALIDATE invalidated STALE 9000
+        CACHE.PURGE t STALE 9000
+        at 10
+        CACHE.MLOCKGET 3 same invalidated purged -> refresh v $a refresh v $b refresh v $c
+        CACHE.FILL same $a v
+        CACHE.FILL invalidated $b new
+        CACHE.FILL purged $c new
+        INFO cacheguard                   -> has silent_changes=0
+        CACHE.MLOCKGET 2 changed deleted  -> refresh v $d refresh v $e
+        CACHE.FILL changed $d new
+        CACHE.ABSENT deleted $e
+        INFO cacheguard                   -> has silent_changes=2
+        ",
+    );
+}

@@ -2,6 +2,7 @@
 
 mod failover;
 mod migration;
+mod purge;
 mod routing;
 mod shards;
 

@@ -67,7 +67,11 @@ fn mutate(words: &mut Words, donor: &Words, rng: &mut Rng) {
 }
 
 fn damaged_call(specimens: &[Specimen], rng: &mut Rng) -> Vec<Words> {
-    let mut words = valid_call(specimens, rng);
+    let mut words = match rng.u8(..50) {
+        0 => cmd!["CACHE.PURGE", "first", "STALE", 1000, "SETTLE", 100],
+        1 => cmd!["CACHE.PURGE", "a", "STALE", 0],
+        _ => valid_call(specimens, rng),
+    };
     for _ in 0..rng.u8(1..=2) {
         mutate(&mut words, &valid_call(specimens, rng), rng);
     }

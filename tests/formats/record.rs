@@ -97,6 +97,8 @@ fn make_the_other_changes(client: &mut Client) -> Vec<Specimen> {
         &format!("CACHE.ABORT aborted {aborted}"),
         &format!("CACHE.ENDWRITE ended {ended}"),
         "CACHE.INVALIDATE uncached SETTLE 5000 VERSION 3",
+        "CACHE.SET purged v PERSIST TAGS 1 purged",
+        "CACHE.PURGE purged STALE 5000 SETTLE 5000",
         "LOCK.RENEW lock:permits second 5000",
         "LOCK.RELEASE lock:shared second",
         "GUARD.CREATE filter:refused CAPACITY 10",
@@ -106,12 +108,14 @@ fn make_the_other_changes(client: &mut Client) -> Vec<Specimen> {
     }
     let items: String = (0..5000).map(|item| format!(" {item}")).collect();
     client.error(format!("GUARD.ADD filter:refused {items}"));
-    let key = "filter:refused".into();
-    vec![Specimen {
-        key,
-        role: "filter",
+    let specimen = |(key, role): (&str, _)| Specimen {
+        key: key.into(),
+        role,
         token: 1,
-    }]
+    };
+    [("filter:refused", "filter"), ("purged", "entry")]
+        .map(specimen)
+        .into()
 }
 
 fn questions_about(client: &mut Client, Specimen { key, role, token }: &Specimen) -> Vec<String> {

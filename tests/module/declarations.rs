@@ -14,11 +14,14 @@ fn names(client: &mut Client, listing: &str) -> BTreeSet<String> {
 }
 
 #[test]
-fn the_catalogue_has_every_command_for_clients() {
+fn the_catalogue_has_every_command_with_a_key() {
     let server = Server::start();
     let listing = "COMMAND LIST FILTERBY MODULE cacheguard";
     let mut registered = names(&mut server.client(), listing);
-    registered.retain(|name| !name.starts_with("CACHEGUARD."));
+    let has_no_key = |name: &str| {
+        name.starts_with("CACHEGUARD.") || ["CACHE.PURGE", "CACHE.STATS"].contains(&name)
+    };
+    registered.retain(|name| !has_no_key(name));
     let listed = Call::basic().map(|call| call.name().into());
     assert_eq!(registered, listed.collect());
 }

@@ -9,6 +9,10 @@ use crate::objects::{change, create_all, type_of, view};
 fn arrives_whole(transfer: impl Fn(&mut Client, &str)) {
     let (trio, _clock) = frozen(Trio::from);
     for specimen in create_all(&mut trio.client()) {
+        // Tags belong to their database: `tests/cache/tags.rs`.
+        if specimen.key.ends_with("tagged") {
+            continue;
+        }
         let mut client = trio.client();
         let before = view(&mut client, &specimen, &specimen.key);
         transfer(&mut client, &specimen.key);

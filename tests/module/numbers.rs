@@ -46,7 +46,9 @@ const READING: [Number; 4] = [
     option("NOTAFTER", 1..=YEAR_9999_MS),
     ("BUDGET", "CALL BUDGET db #", 1..=1_000_000_000),
 ];
-const STORING: [Number; 8] = [
+const TAGS: Number = ("TAGS", "CALL TAGS # a", 1..=64);
+const STORING: [Number; 9] = [
+    TAGS,
     EX,
     PX,
     option("EXAT", 1..=YEAR_9999_MS / 1000),
@@ -69,7 +71,7 @@ fn integers(command: &str) -> Vec<Number> {
         "CACHE.MLOCKGET" => [&READING[..], &[("numkeys", "CACHE.MLOCKGET # k1", KEY_COUNT)]].concat(),
         "CACHE.FILL" => [&STORING[..], &[token("CACHE.FILL k1 # v")]].concat(),
         "CACHE.SET" => STORING.into(),
-        "CACHE.ABSENT" => vec![token("CACHE.ABSENT k1 #"), EX, PX, VERSION],
+        "CACHE.ABSENT" => vec![token("CACHE.ABSENT k1 #"), EX, PX, VERSION, TAGS],
         "CACHE.ABORT" => vec![token("CACHE.ABORT k1 #"), option("BACKOFF", SPAN_OR_ZERO)],
         "CACHE.RENEW" => vec![token("CACHE.RENEW k1 # 5"), ("ms", "CACHE.RENEW k1 $ #", SPAN)],
         "CACHE.INVALIDATE" => vec![STALE, SETTLE, VERSION],

@@ -2,12 +2,14 @@
 
 use std::rc::Rc;
 
-use super::edit::{node_windows, save_entry};
+use super::edit::{entry_in, node_windows, save_entry};
 use crate::command::context::CommandCtx;
 use crate::command::error::CommandResult;
 use crate::command::memory::{require_room_for_key, require_room_to_pin};
 use crate::command::reply::Read;
+use crate::command::reply::Reply;
 use crate::command::server::{CachedEntry, Key, RedisStr, Server};
+use crate::model::entry::hex;
 use crate::model::entry::{Decision, Entry, EntryState, ReadOptions};
 use crate::model::guard::GuardResult;
 use crate::model::time::{Millis, NEVER};
@@ -88,7 +90,8 @@ pub fn plain_hit<'a>(
     }
 }
 
-/// Hands the read to `deliver`, or returns until when at the latest the reader would have to wait.
+/// Hands the read to `deliver`, or returns until when at the latest the reader would have to wait:
+/// `NEVER` if that is for a slot of its budget.
 pub fn attempt<S: Server>(
     ctx: &mut CommandCtx<S>,
     name: &S::Str,
@@ -102,7 +105,8 @@ pub fn attempt<S: Server>(
         mut entry,
         value,
         plain,
-    } = key.entry()?.unwrap_or_default();
+    } = entry_in(ctx, &key)?.unwrap_or_default();
+    let has_slot = |ctx: &mut CommandCtx<S>| has_slot(ctx, request, origin);
     let mut options = request.options;
     if plain {
         // It has no room for a lease, and older code may still be reading it with GET.
@@ -110,7 +114,7 @@ pub fn attempt<S: Server>(
     }
     let mut decision = decide(
         ctx,
-        request,
+        has_slot,
         &entry,
         &options,
         guard.result == GuardResult::Blocked,
@@ -122,7 +126,7 @@ pub fn attempt<S: Server>(
             .require_primary()
             .and_then(|()| require_room_for_lease(ctx, false))
             .is_ok()
-        && decide(ctx, request, &entry, &options, false) == Decision::Load;
+        && decide(ctx, has_slot, &entry, &options, false) == Decision::Load;
     if is_probe {
         decision = Decision::Load;
     }
@@ -156,8 +160,10 @@ pub fn attempt<S: Server>(
             )
         }
         Decision::Load => {
-            if matches!(origin, Origin::Caller) {
-                require_room_for_lease(ctx, key.exists())?;
+            match origin {
+                Origin::Caller => require_room_for_lease(ctx, key.exists())?,
+                Origin::Waiter(_) if !key.exists() => require_room_for_lease(ctx, false)?,
+                Origin::Waiter(_) | Origin::Batch => {}
             }
             event = Some(Event::CacheLease);
             ctx.node.stats.unguarded_loads += u64::from(guard.result == GuardResult::Unguarded);
@@ -177,9 +183,10 @@ pub fn attempt<S: Server>(
             let left_ms = until - now;
             Read::bare(Status::Busy, left_ms + ctx.node.rng.u64(..=left_ms / 10))
         }
+        Decision::OverBudget if !has_slot(ctx) => return Ok(Some(NEVER)),
         Decision::OverBudget => busy(ctx, NEVER),
     };
-    ctx.node.stats.count_read(read.status);
+    ctx.node.stats.count_read(name.bytes(), read.status);
     deliver(&read);
     if let Some(event) = event {
         entry.drop_ended(now);
@@ -188,11 +195,23 @@ pub fn attempt<S: Server>(
     Ok(None)
 }
 
+/// Whether the reader's budget has a free slot that nobody who came earlier is waiting for.
+fn has_slot<S: Server>(ctx: &mut CommandCtx<S>, request: &ReadRequest, origin: Origin) -> bool {
+    let waiter = match origin {
+        Origin::Waiter(client) => Some(client),
+        Origin::Caller | Origin::Batch => None,
+    };
+    request.budget.as_ref().is_none_or(|(name, size)| {
+        ctx.node.loads.running(name, ctx.now()) < *size
+            && !ctx.node.wait_queues.is_anyone_ahead(name, waiter)
+    })
+}
+
 /// What the entry tells this reader to do, given how many loads the node has running.
 #[inline]
 fn decide<S: Server>(
     ctx: &mut CommandCtx<S>,
-    request: &ReadRequest,
+    has_slot: impl FnOnce(&mut CommandCtx<S>) -> bool,
     entry: &Entry,
     options: &ReadOptions,
     blocked: bool,
@@ -202,11 +221,10 @@ fn decide<S: Server>(
         let content = entry.content(now);
         // A reader who has a value to go on with isn't refused with `OOM`; it just doesn't reload.
         let has_room = content.is_none() || require_room_to_pin(ctx).is_ok();
-        let loads = &mut ctx.node.loads;
         has_room
-            && (request.budget.as_ref()).is_none_or(|(name, size)| loads.running(name, now) < *size)
+            && has_slot(ctx)
             && (!content.is_some_and(|content| content.needs_recovery_reload(now))
-                || loads.healing(now) < RECOVERY_LOADS.get())
+                || ctx.node.loads.healing(now) < RECOVERY_LOADS.get())
     };
     entry.decide(options, blocked, has_budget, now)
 }
@@ -267,7 +285,7 @@ fn busy<S: Server, V: AsRef<[u8]>>(ctx: &mut CommandCtx<S>, until: Millis) -> Re
 
 /// As `busy`, and counted as a read.
 pub fn count_busy<S: Server>(ctx: &mut CommandCtx<S>, until: Millis) -> Read<Rc<[u8]>> {
-    ctx.node.stats.count_read(Status::Busy);
+    ctx.node.stats.count_busy();
     busy(ctx, until)
 }
 
@@ -276,10 +294,11 @@ pub fn read_without_lease<S: Server>(
     ctx: &mut CommandCtx<S>,
     name: &S::Str,
     no_stale: bool,
+    with_tags: bool,
     on_miss: Status,
 ) -> CommandResult {
     let (key, now) = (ctx.server.read(name), ctx.now());
-    let CachedEntry { entry, value, .. } = key.entry()?.unwrap_or_default();
+    let CachedEntry { entry, value, .. } = entry_in(ctx, &key)?.unwrap_or_default();
     let read = match entry.state(no_stale, now) {
         EntryState::Fresh { until } => hit(value, until, now),
         EntryState::Stale => with_value(Status::Stale, value, 0),
@@ -287,7 +306,13 @@ pub fn read_without_lease<S: Server>(
         EntryState::Writing { until } => busy(ctx, until),
         EntryState::Nothing => Read::bare(on_miss, 0),
     };
-    ctx.node.stats.count_read(read.status);
-    read.send(ctx.server);
+    ctx.node.stats.count_read(name.bytes(), read.status);
+    read.send_before(with_tags.into(), ctx.server);
+    if with_tags {
+        let tags = entry.tags().map_or(&[][..], |tags| &tags.hashes);
+        ctx.server.reply(Reply::Array(tags.len()));
+        tags.iter()
+            .for_each(|&tag| ctx.server.reply(Reply::Bytes(&hex(tag))));
+    }
     Ok(())
 }

@@ -4,7 +4,7 @@ use crate::command::blocking::{self, ServeScope};
 use crate::command::context::CommandCtx;
 use crate::command::error::CommandResult;
 use crate::command::node_sync;
-use crate::command::server::{Key, RedisStr, Server};
+use crate::command::server::{CachedEntry, Key, RedisStr, Server};
 use crate::model::entry::{Entry, EntryDelta, MARK_GRACE_MS};
 use crate::model::stored::Stored;
 use crate::model::time::Millis;
@@ -40,18 +40,33 @@ pub fn node_windows<S: Server>(ctx: &CommandCtx<S>, name: &S::Str) -> KeyWindows
         .of_key(ctx.server.db(), name.bytes(), ctx.now())
 }
 
-/// Runs one write on an entry, stores and replicates the outcome, and serves its waiters.
+/// What the key holds, with every purge applied.
+#[inline(always)]
+pub fn entry_in<'k, S: Server>(
+    ctx: &CommandCtx<S>,
+    key: &'k impl Key,
+) -> CommandResult<Option<CachedEntry<'k>>> {
+    let mut cached = key.entry()?;
+    if let Some(cached) = &mut cached {
+        ctx.node.purges.apply(&mut cached.entry, || ctx.server.db());
+    }
+    Ok(cached)
+}
+
+/// Runs one write on an entry and its old value, stores and replicates the outcome, and serves its waiters.
 pub fn edit_entry<'v, S: Server, R>(
     ctx: &mut CommandCtx<S>,
     name: &S::Str,
-    write: impl FnOnce(&mut Entry, Millis) -> (R, Edit<'v, S::Str>),
+    write: impl FnOnce(&mut Entry, &[u8], Millis) -> (R, Edit<'v, S::Str>),
 ) -> CommandResult<R> {
     let (key, now) = (ctx.server.write(name), ctx.now());
-    let mut entry = key.entry()?.unwrap_or_default().entry;
+    let CachedEntry {
+        mut entry, value, ..
+    } = entry_in(ctx, &key)?.unwrap_or_default();
     entry.drop_ended(now);
     let live_token = |entry: &Entry| entry.live_lease(now).map(|lease| lease.token);
     let leased = live_token(&entry);
-    let (result, edit) = write(&mut entry, now);
+    let (result, edit) = write(&mut entry, value, now);
     let (event, value) = match edit {
         Edit::Nothing => return Ok(result),
         Edit::State(event) => (event, None),
@@ -67,6 +82,7 @@ pub fn edit_entry<'v, S: Server, R>(
         return Ok(result);
     }
     let value = value.filter(|_| entry.content(now).is_some());
+    ctx.node.purges.keep_for(entry.tagged_lifetime());
     save_entry(ctx, key, name, entry, value, event);
     blocking::serve(
         ctx,
@@ -79,7 +95,7 @@ pub fn edit_entry<'v, S: Server, R>(
 /// Stores an entry again with the TTL that its parts need, or deletes it if they have all ended.
 pub fn reset_ttl<S: Server>(ctx: &mut CommandCtx<S>, name: &S::Str) {
     // A key of another type has no TTL of ours.
-    let _ = edit_entry(ctx, name, |_, _| ((), Edit::State(Event::Silent)));
+    let _ = edit_entry(ctx, name, |_, _, _| ((), Edit::State(Event::Silent)));
 }
 
 /// Stores and replicates an entry, with a new value or with the key's present one.

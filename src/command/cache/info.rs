@@ -1,7 +1,7 @@
-//! `CACHE.INFO`.
+//! `CACHE.INFO` and `CACHE.STATS`.
 
 use super::READ_KEY;
-use super::edit::node_windows;
+use super::edit::{entry_in, node_windows};
 use crate::command::args::Args;
 use crate::command::context::CommandCtx;
 use crate::command::error::CommandResult;
@@ -12,6 +12,7 @@ use crate::command::{Command, blocking};
 use crate::model::entry::EntryState;
 use crate::model::stored::Stored;
 use crate::model::time::{Millis, NEVER};
+use crate::node::prefixes::Counter;
 
 pub struct Info;
 
@@ -37,7 +38,7 @@ impl Command for Info {
             mut entry,
             value,
             plain,
-        } = key.entry()?.unwrap_or_default();
+        } = entry_in(ctx, &key)?.unwrap_or_default();
         entry.drop_ended(now);
         let left = |until: Option<Millis>| match until {
             Some(NEVER) => Reply::Integer(-1),
@@ -76,5 +77,32 @@ impl Command for Info {
             ("waiters", blocking::waiters_on(ctx, name).into()),
         ];
         send_map(ctx.server, &fields)
+    }
+}
+
+pub struct Stats;
+
+impl Command for Stats {
+    const SPEC: CommandSpec = CommandSpec {
+        name: "cache.stats",
+        summary: "Lists this node's counters for each key prefix: the bytes before the first colon, up to 32 of them.",
+        reply: "An array of maps of `prefix`, `hits`, `loads`, `load-ms`, `blocked`, `refused-fills` and \
+                `silent-changes`. It has up to 256 prefixes, and a nil one for the rest.",
+        complexity: "O(prefixes)",
+        access: Access::Read,
+        args: &[],
+    };
+
+    fn run<S: Server>(ctx: &mut CommandCtx<S>, _: Args<S::Str>) -> CommandResult {
+        let prefixes = &ctx.node.stats.prefixes;
+        ctx.server.reply(Reply::Array(prefixes.iter().count()));
+        prefixes.iter().try_for_each(|(prefix, counters)| {
+            let counters = Counter::NAMES.into_iter().zip(counters.map(Reply::from));
+            let prefix = ("prefix", prefix.map(Reply::Bytes).into());
+            send_map(
+                ctx.server,
+                &Vec::from_iter([prefix].into_iter().chain(counters)),
+            )
+        })
     }
 }

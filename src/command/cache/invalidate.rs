@@ -13,8 +13,8 @@ use crate::command::spec::{Access, Arg, CommandSpec, TOKEN};
 use crate::model::entry::Invalidation;
 use crate::node::apply_record::Event;
 
-const STALE: Arg = Arg::millis(0).option("STALE", "Lets the old value be served as stale for this long, but never longer than it would have lived.");
-const SETTLE: Arg = Arg::millis(0).option(
+pub const STALE: Arg = Arg::millis(0).option("STALE", "Lets the old value be served as stale for this long, but never longer than it would have lived.");
+pub const SETTLE: Arg = Arg::millis(0).option(
     "SETTLE",
     "For lagging database replicas: nothing loaded within this window outlives it.",
 );
@@ -40,7 +40,7 @@ impl Command for Invalidate {
             settle_ms: options.integer(&SETTLE)?.unwrap_or(0),
             version: options.integer(&VERSION)?,
         };
-        let existed = edit_entry(ctx, name, |entry, now| {
+        let existed = edit_entry(ctx, name, |entry, _, now| {
             let existed = entry.ends_at() > now;
             entry.invalidate(&how, now);
             (existed, Edit::State(Event::CacheInvalidate))
@@ -65,7 +65,7 @@ impl Command for BeginWrite {
         let (name, mark_ms) = (args.next(&WRITE_KEY)?, args.integer(&MARK_MS)?);
         require_room_to_pin(ctx)?;
         let token = ctx.new_token()?;
-        let marked = edit_entry(ctx, name, |entry, now| {
+        let marked = edit_entry(ctx, name, |entry, _, now| {
             let marked = entry.begin_write(token, mark_ms, now);
             (marked, Edit::state_if(marked, Event::CacheBeginWrite))
         })?;
@@ -91,7 +91,7 @@ impl Command for EndWrite {
     fn run<S: Server>(ctx: &mut CommandCtx<S>, mut args: Args<S::Str>) -> CommandResult {
         let (name, token) = (args.next(&WRITE_KEY)?, args.integer(&TOKEN)?);
         let settle_ms = args.options()?.integer(&SETTLE)?.unwrap_or(0);
-        let stood = edit_entry(ctx, name, |entry, now| {
+        let stood = edit_entry(ctx, name, |entry, _, now| {
             (
                 entry.end_write(token, settle_ms, now),
                 Edit::State(Event::CacheEndWrite),

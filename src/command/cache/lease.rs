@@ -2,13 +2,13 @@
 
 use super::WRITE_KEY;
 use super::edit::{Edit, edit_entry};
-use crate::command::Command;
 use crate::command::args::Args;
 use crate::command::context::CommandCtx;
 use crate::command::error::CommandResult;
 use crate::command::reply::send;
 use crate::command::server::{RedisStr, Server};
 use crate::command::spec::{Access, Arg, CommandSpec, TOKEN};
+use crate::command::{Command, blocking};
 use crate::model::entry::Entry;
 use crate::model::time::Millis;
 use crate::model::token::Token;
@@ -26,11 +26,12 @@ pub fn with_lease<'v, S: Server, R>(
     ctx: &mut CommandCtx<S>,
     name: &S::Str,
     token: Token,
-    write: impl FnOnce(&mut Entry, Millis) -> (R, Edit<'v, S::Str>),
+    write: impl FnOnce(&mut Entry, &[u8], Millis) -> (R, Edit<'v, S::Str>),
 ) -> CommandResult<R> {
     // First, so that a waiter can take over its share of the budget.
     let (key, now) = (KeyId::new(ctx.server.db(), name.bytes()), ctx.now());
     ctx.node.loads.report(token, key, now);
+    blocking::on_loads_changed(ctx);
     edit_entry(ctx, name, write)
 }
 
@@ -40,7 +41,7 @@ fn abort<S: Server>(
     token: Token,
     backoff_ms: Millis,
 ) -> CommandResult<bool> {
-    with_lease(ctx, name, token, |entry, now| {
+    with_lease(ctx, name, token, |entry, _, now| {
         let aborted = entry.abort(token, backoff_ms, now);
         (aborted, Edit::state_if(aborted, Event::CacheAbort))
     })
@@ -89,13 +90,14 @@ impl Command for Renew {
             args.integer(&TOKEN)?,
             args.integer(&LEASE_MS)?,
         );
-        let renewed = edit_entry(ctx, name, |entry, now| {
+        let renewed = edit_entry(ctx, name, |entry, _, now| {
             let renewed = entry.renew(token, lease_ms, now);
             (renewed, Edit::state_if(renewed, Event::CacheRenew))
         })?;
         if renewed {
             let until = ctx.now() + lease_ms;
             ctx.node.loads.renew(token, until);
+            blocking::on_loads_changed(ctx);
         }
         send(ctx.server, renewed)
     }

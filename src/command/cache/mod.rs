@@ -1,11 +1,13 @@
 //! `CACHE.*`: one loader for a key, and an old row never overwrites a newer one.
 
 mod attempt;
+pub mod cluster_purge;
 mod edit;
 mod info;
 mod invalidate;
 mod lease;
 mod lifetime;
+mod purge;
 mod read;
 mod store;
 mod waiter;
@@ -38,5 +40,7 @@ pub fn visit_all(visitor: &mut impl Visitor) {
     visitor.visit::<invalidate::Invalidate>();
     visitor.visit::<invalidate::BeginWrite>();
     visitor.visit::<invalidate::EndWrite>();
+    visitor.visit::<purge::Purge>();
     visitor.visit::<info::Info>();
+    visitor.visit::<info::Stats>();
 }

@@ -1,6 +1,7 @@
 //! `CACHE.LOCKGET` and the other commands that read entries.
 
 use super::attempt::{GuardCheck, Origin, attempt, count_busy, plain_hit, require_room_for_lease};
+use super::edit::entry_in;
 use super::{READ_KEY, read_without_lease};
 use crate::command::Command;
 use crate::command::args::{Args, Options};
@@ -10,7 +11,7 @@ use crate::command::error::CommandResult;
 use crate::command::guard::{ITEM, READ_FILTER, check_guard, check_guard_each};
 use crate::command::reply::{Read, Reply};
 use crate::command::routing::{require_same_slot, require_served_here};
-use crate::command::server::{Key, RedisStr, Server};
+use crate::command::server::{RedisStr, Server};
 use crate::command::spec::{Access, Arg, ArgType, CommandSpec, KeyAccess, NUMKEYS};
 use crate::model::entry::ReadOptions;
 use crate::model::guard::GuardResult;
@@ -34,6 +35,14 @@ const GUARD_EACH: Arg = Arg::new("guard", ArgType::Block(&[READ_FILTER, ITEM.rep
     "As for `CACHE.LOCKGET`, with one item for each key.",
 );
 const NOSTALE: Arg = Arg::flag("NOSTALE", "Treats a stale value as missing.");
+const POOLED: Arg = Arg::flag(
+    "POOLED",
+    "Nothing else uses this connection until the reply, so `WAIT` may park it even if it has taken a lease.",
+);
+const WITHTAGS: Arg = Arg::flag(
+    "WITHTAGS",
+    "Adds an array of its tags' hashes, as the channel `cacheguard:purges` carries them.",
+);
 const MINFRESH: Arg = Arg::millis(0).option(
     "MINFRESH",
     "Asks for `refresh` if the value stays fresh for less than this.",
@@ -80,7 +89,9 @@ impl Command for LockGet {
         reply: "A read: `hit`, `absent`, `blocked`, `load`, `refresh`, `stale` or `busy`.",
         complexity: "O(1)",
         access: Access::Blocks,
-        args: &[KEY, LEASE, WAIT, GUARD, NOSTALE, MINFRESH, NOTAFTER, BUDGET],
+        args: &[
+            KEY, LEASE, WAIT, POOLED, GUARD, NOSTALE, MINFRESH, NOTAFTER, BUDGET,
+        ],
     };
 
     fn run<S: Server>(ctx: &mut CommandCtx<S>, mut args: Args<S::Str>) -> CommandResult {
@@ -95,12 +106,12 @@ impl Command for LockGet {
             require_same_slot(server, name, &[filter])?;
             // A hit needs no answer from the guard.
             let key = server.write(name);
-            let cached = key.entry()?;
+            let cached = entry_in(ctx, &key)?;
             if let Some(hit) = cached
                 .as_ref()
                 .and_then(|cached| plain_hit(&request, cached, now))
             {
-                ctx.node.stats.count_read(hit.status);
+                ctx.node.stats.count_read(name.bytes(), hit.status);
                 hit.send(server);
                 return Ok(());
             }
@@ -119,7 +130,7 @@ impl Command for LockGet {
                 && guard.result == GuardResult::Blocked
                 && !ctx.node.probes.is_due(guard.filter, guard.item, now)
             {
-                ctx.node.stats.count_read(Status::Blocked);
+                ctx.node.stats.count_read(name.bytes(), Status::Blocked);
                 Read::<&[u8]>::bare(Status::Blocked, 0).send(server);
                 return Ok(());
             }
@@ -134,7 +145,7 @@ impl Command for LockGet {
         // On a shared connection, the fill for its own lease would queue behind the wait.
         if wait_ms == 0
             || !blocking::has_room(ctx)
-            || ctx.node.loads.holds_live_lease(server.client(), now)
+            || (!options.has(&POOLED) && ctx.node.loads.holds_live_lease(server.client(), now))
             || !server.may_block()
         {
             count_busy(ctx, until).send(server);
@@ -221,7 +232,7 @@ fn answer_leading_hits<S: Server>(
     let mut hits = Vec::with_capacity(names.len());
     let (mut lacks_a_key, mut adds_a_key) = (false, false);
     for (index, (key, guard_result)) in keys.iter().zip(guard_results).enumerate() {
-        match key.entry()? {
+        match entry_in(ctx, key)? {
             Some(cached) if hits.len() == index => hits.extend(plain_hit(request, &cached, now)),
             Some(_) => {}
             None => {
@@ -238,8 +249,8 @@ fn answer_leading_hits<S: Server>(
         require_room_for_lease(ctx, false)?;
     }
     server.reply(Reply::Array(names.len()));
-    for hit in &hits {
-        ctx.node.stats.count_read(hit.status);
+    for (name, hit) in names.iter().zip(&hits) {
+        ctx.node.stats.count_read(name.bytes(), hit.status);
         hit.send(server);
     }
     Ok(hits.len())
@@ -254,11 +265,18 @@ impl Command for Get {
         reply: "A read: `hit`, `stale`, `absent`, `miss`, or `busy` under a write mark.",
         complexity: "O(1)",
         access: Access::Read,
-        args: &[READ_KEY, NOSTALE],
+        args: &[READ_KEY, NOSTALE, WITHTAGS],
     };
 
     fn run<S: Server>(ctx: &mut CommandCtx<S>, mut args: Args<S::Str>) -> CommandResult {
         let name = args.next(&READ_KEY)?;
-        read_without_lease(ctx, name, args.options()?.has(&NOSTALE), Status::Miss)
+        let options = args.options()?;
+        read_without_lease(
+            ctx,
+            name,
+            options.has(&NOSTALE),
+            options.has(&WITHTAGS),
+            Status::Miss,
+        )
     }
 }

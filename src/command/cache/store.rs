@@ -3,6 +3,7 @@
 use super::edit::{Edit, edit_entry, node_windows};
 use super::lease::with_lease;
 use super::lifetime::{self, END, EX, IDLE, JITTER, PX, STALE};
+use super::purge::{TAGS, parse_tags};
 use super::{VERSION, WRITE_KEY};
 use crate::command::Command;
 use crate::command::args::Args;
@@ -10,9 +11,11 @@ use crate::command::context::CommandCtx;
 use crate::command::error::CommandResult;
 use crate::command::guard::on_probe_found_row;
 use crate::command::reply::send;
+use crate::command::server::RedisStr;
 use crate::command::server::Server;
 use crate::command::spec::{Access, Arg, CommandSpec, TOKEN};
 use crate::model::entry::{FillResult, StoreOptions};
+use crate::model::time::NEVER;
 use crate::model::token::Token;
 use crate::node::apply_record::Event;
 use crate::node::settings::{ABSENT_MS, LIFETIME_MS};
@@ -23,12 +26,23 @@ fn parse_store<S: Server>(
     ctx: &mut CommandCtx<S>,
     name: &S::Str,
     args: Args<S::Str>,
+    lease: Option<Token>,
     found: bool,
 ) -> CommandResult<StoreOptions> {
     let options = args.options()?;
     let default = if found { &LIFETIME_MS } else { &ABSENT_MS };
     let version = options.integer(&VERSION)?;
+    let tags = parse_tags(ctx, &options, lease)?;
+    let purges = &ctx.node.purges;
     Ok(StoreOptions {
+        is_purged: tags
+            .as_ref()
+            .is_some_and(|tags| purges.stale_until(tags) != NEVER),
+        settle_ends: tags
+            .as_ref()
+            .map(|tags| purges.settle_ends(tags).collect())
+            .unwrap_or_default(),
+        tags,
         found,
         lifetime: lifetime::parse(&options, default, &mut ctx.node.rng)?,
         version,
@@ -45,8 +59,11 @@ fn finish_load<S: Server>(
     value: Option<&S::Str>,
     options: Args<S::Str>,
 ) -> CommandResult {
-    let store = parse_store(ctx, name, options, value.is_some())?;
-    let filled = with_lease(ctx, name, token, |entry, now| {
+    let store = parse_store(ctx, name, options, Some(token), value.is_some())?;
+    let mut has_changed_silently = false;
+    let filled = with_lease(ctx, name, token, |entry, old_value, now| {
+        has_changed_silently =
+            entry.is_trusted(now) && value.map(RedisStr::bytes) != Some(old_value);
         let filled = entry.fill(token, &store, now);
         let edit = match (filled, value) {
             (FillResult::Stored { .. }, Some(value)) => Edit::Value(Event::CacheFill, value),
@@ -56,9 +73,12 @@ fn finish_load<S: Server>(
         };
         (filled, edit)
     })?;
+    let stats = &mut ctx.node.stats;
     match filled {
-        FillResult::Stored { load_ms } => ctx.node.stats.count_load(load_ms),
-        FillResult::Refused | FillResult::NoLease => ctx.node.stats.refused_fills += 1,
+        FillResult::Stored { load_ms } => {
+            stats.count_load(name.bytes(), load_ms, has_changed_silently)
+        }
+        FillResult::Refused | FillResult::NoLease => stats.count_refused_fill(name.bytes()),
     }
     let stored = matches!(filled, FillResult::Stored { .. });
     if filled != FillResult::NoLease
@@ -82,7 +102,9 @@ impl Command for Fill {
         reply: "1, or 0 if it is refused; the caller may still use its row.",
         complexity: "O(waiters)",
         access: Access::Allocates,
-        args: &[WRITE_KEY, TOKEN, VALUE, END, STALE, JITTER, IDLE, VERSION],
+        args: &[
+            WRITE_KEY, TOKEN, VALUE, END, STALE, JITTER, IDLE, VERSION, TAGS,
+        ],
     };
 
     fn run<S: Server>(ctx: &mut CommandCtx<S>, mut args: Args<S::Str>) -> CommandResult {
@@ -109,6 +131,7 @@ impl Command for Absent {
             TOKEN,
             Arg::either("lifetime", &[EX, PX]),
             VERSION,
+            TAGS,
         ],
     };
 
@@ -127,13 +150,13 @@ impl Command for Set {
         reply: "1, or 0 under a write mark or a higher version floor.",
         complexity: "O(waiters)",
         access: Access::Allocates,
-        args: &[WRITE_KEY, VALUE, END, STALE, JITTER, IDLE, VERSION],
+        args: &[WRITE_KEY, VALUE, END, STALE, JITTER, IDLE, VERSION, TAGS],
     };
 
     fn run<S: Server>(ctx: &mut CommandCtx<S>, mut args: Args<S::Str>) -> CommandResult {
         let (name, value) = (args.next(&WRITE_KEY)?, args.next(&VALUE)?);
-        let store = parse_store(ctx, name, args, true)?;
-        let stored = edit_entry(ctx, name, |entry, now| {
+        let store = parse_store(ctx, name, args, None, true)?;
+        let stored = edit_entry(ctx, name, |entry, _, now| {
             let stored = entry.set(&store, now);
             (
                 stored,

@@ -34,7 +34,8 @@ pub fn serve_waiter<S: Server>(
             number: read.number,
         });
     };
-    if ctx.server.write(name).exists() {
+    // One with a budget may never have seen a key. The caller has checked that its slot is here.
+    if blocked.request.budget.is_some() || ctx.server.write(name).exists() {
         let result = blocked
             .guard
             .as_ref()

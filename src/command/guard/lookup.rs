@@ -105,6 +105,6 @@ impl Command for Get {
             GuardResult::Blocked => Status::Blocked,
             GuardResult::Unguarded => Status::Unguarded,
         };
-        read_without_lease(ctx, name, false, on_miss)
+        read_without_lease(ctx, name, false, false, on_miss)
     }
 }

@@ -1,7 +1,8 @@
 //! What this node knows of its cluster.
 
-use std::ffi::{CStr, CString};
-use std::ptr;
+use std::ffi::{CStr, CString, c_int};
+use std::ptr::{self, NonNull};
+use std::slice;
 
 use redis_module::raw;
 
@@ -11,8 +12,9 @@ use super::server_info::Section;
 use super::string::c_string;
 use crate::node::handover::NodeId;
 
-/// Our one type of message on the cluster bus: node records.
-pub const MESSAGE_TYPE: u8 = 1;
+/// Our types of message on the cluster bus: node records, and a `PurgeMessage`.
+pub const RECORDS: u8 = 1;
+pub const PURGE: u8 = 2;
 
 pub struct NodeInfo {
     flags: u32,
@@ -72,13 +74,40 @@ impl NodeInfo {
     }
 }
 
-pub fn broadcast(server: &Context, message: &[u8]) {
+/// The reply to `CLUSTER NODES`, since the API doesn't tell which nodes have slots.
+pub fn nodes(server: &Context) -> Option<String> {
+    // SAFETY: the context is valid, the format takes one C string, and the reply's bytes are copied
+    // before it is freed.
+    unsafe {
+        let reply = api!(RedisModule_Call(
+            server.raw(),
+            c"CLUSTER".as_ptr(),
+            c"cE".as_ptr(),
+            c"NODES".as_ptr()
+        ));
+        let reply = NonNull::new(reply)?.as_ptr();
+        let is_text =
+            api!(RedisModule_CallReplyType(reply)) == raw::REDISMODULE_REPLY_STRING as c_int;
+        let text = is_text.then(|| {
+            let mut len = 0;
+            let start = api!(RedisModule_CallReplyStringPtr(reply, &mut len));
+            String::from_utf8_lossy(slice::from_raw_parts(start.cast(), len)).into_owned()
+        });
+        api!(RedisModule_FreeCallReply(reply));
+        text
+    }
+}
+
+/// To one node, or to all.
+pub fn send(server: &Context, to: Option<&NodeId>, message_type: u8, message: &[u8]) {
+    // Some servers take the id for a C string.
+    let to = to.map(|id| CString::new(*id).unwrap_or_default());
     // SAFETY: the context is valid, a null target means every node, and the server copies the message.
     unsafe {
         api!(RedisModule_SendClusterMessage(
             server.raw(),
-            ptr::null(),
-            MESSAGE_TYPE,
+            to.as_deref().map_or(ptr::null(), CStr::as_ptr),
+            message_type,
             message.as_ptr().cast(),
             message.len() as u32
         ))

@@ -9,11 +9,13 @@
 //! or a redirection may answer it first. Redis 8 and Valkey drop our reply in that case, and say so
 //! when they free the handle. Redis 7.0 would send both, so there we unblock only in the event
 //! that directly precedes its handling of unblocked clients.
+//!
+//! The caller of a purge has no key. The server sends its reply through the reply callback, and
+//! frees its handle only once we have unblocked it, however the wait ended.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
-use std::ptr;
 
 use redis_module::raw::{RedisModuleBlockedClient, RedisModuleCtx, RedisModuleString};
 
@@ -32,6 +34,9 @@ use crate::node::db_key::ClientId;
 struct Blocked {
     /// The server frees it only after a callback below has removed this from `BLOCKED`.
     handle: *mut RedisModuleBlockedClient,
+    /// What `on_handle_freed` gets.
+    wait: *mut c_void,
+    has_key: bool,
     /// Tells this wait from the client's earlier ones.
     serial: u64,
     reply: Option<DeferredReply>,
@@ -45,25 +50,34 @@ static LAST_SERIAL: GilCell<Cell<u64>> = GilCell::new(Cell::new(0));
 /// On Redis 7.0: clients with a reply, to be released before the server sleeps.
 static READY: GilCell<RefCell<Vec<ClientId>>> = GilCell::new(RefCell::new(Vec::new()));
 
-pub fn block(server: &Context, name: &ModuleString) {
+pub fn block(server: &Context, name: Option<&ModuleString>) {
     // The server checks its timeouts only ten times a second, so we keep the deadlines ourselves.
     const NO_TIMEOUT: i64 = 0;
     let (client, serial) = (server.client_id(), LAST_SERIAL.get() + 1);
     LAST_SERIAL.set(serial);
-    let wait = Box::into_raw(Box::new((client, serial)));
+    let wait = Box::into_raw(Box::new((client, serial))).cast();
     // SAFETY: the context is that of a command which may block, the server copies the key, and
     // it gives `wait` back to `on_handle_freed`.
     let handle = unsafe {
-        let handle = api!(RedisModule_BlockClientOnKeys(
-            server.raw(),
-            Some(on_key_signalled),
-            Some(on_timeout),
-            Some(on_handle_freed),
-            NO_TIMEOUT,
-            &mut name.raw(),
-            1,
-            wait.cast()
-        ));
+        let handle = match name {
+            Some(name) => api!(RedisModule_BlockClientOnKeys(
+                server.raw(),
+                Some(on_key_signalled),
+                Some(on_timeout),
+                Some(on_handle_freed),
+                NO_TIMEOUT,
+                &mut name.raw(),
+                1,
+                wait
+            )),
+            None => api!(RedisModule_BlockClient(
+                server.raw(),
+                Some(on_timeout),
+                Some(on_timeout),
+                Some(on_handle_freed),
+                NO_TIMEOUT
+            )),
+        };
         api!(RedisModule_SetDisconnectCallback(
             handle,
             Some(on_disconnect)
@@ -72,6 +86,8 @@ pub fn block(server: &Context, name: &ModuleString) {
     };
     let blocked = Blocked {
         handle,
+        wait,
+        has_key: name.is_some(),
         serial,
         reply: None,
         is_released: false,
@@ -97,15 +113,24 @@ pub fn before_sleep() {
 }
 
 fn release(client: ClientId) {
-    let handle = match BLOCKED.borrow_mut().get_mut(&client) {
+    let (handle, wait) = match BLOCKED.borrow_mut().get_mut(&client) {
         Some(blocked) if blocked.reply.is_some() && !blocked.is_released => {
             blocked.is_released = true;
-            blocked.handle
+            (blocked.handle, blocked.wait)
         }
         _ => return,
     };
     // SAFETY: the handle is alive, as it is still in the map, and is unblocked only this once.
-    unsafe { api!(RedisModule_UnblockClient(handle, ptr::null_mut())) };
+    unsafe { api!(RedisModule_UnblockClient(handle, wait)) };
+}
+
+/// The server has ended the client's wait by itself.
+fn forget(client: ClientId) {
+    let blocked = BLOCKED.borrow_mut().remove(&client);
+    if let Some(blocked) = blocked.filter(|it| !it.has_key && !it.is_released) {
+        // SAFETY: such a handle lives until it is unblocked, which is only this once.
+        unsafe { api!(RedisModule_UnblockClient(blocked.handle, blocked.wait)) };
+    }
 }
 
 /// The server calls this when the key is created anew.
@@ -127,17 +152,13 @@ unsafe extern "C" fn on_timeout(
     let server = unsafe { Context::new(ctx) };
     let client = server.client_id();
     let answered = catch_panic(|| {
-        let mut all = BLOCKED.borrow_mut();
-        let (reply, is_released) = all
+        let (reply, is_released) = (BLOCKED.borrow_mut())
             .get_mut(&client)
             .map(|it| (it.reply.take(), it.is_released))?;
-        if !is_released {
-            all.remove(&client);
-        }
-        drop(all);
         if is_released {
             return reply.map(|reply| reply.send(&server));
         }
+        forget(client);
         let timed_out = with_state(&server, |ctx| {
             blocking::on_reply_done(ctx, client, true);
             blocking::stop_waiting(ctx, client)
@@ -158,7 +179,7 @@ unsafe extern "C" fn on_timeout(
 unsafe extern "C" fn on_disconnect(ctx: *mut RedisModuleCtx, _: *mut RedisModuleBlockedClient) {
     // SAFETY: the server lends the context for this call.
     let client = unsafe { Context::new(ctx) }.client_id();
-    catch_panic(|| BLOCKED.borrow_mut().remove(&client));
+    catch_panic(|| forget(client));
     // SAFETY: as above.
     unsafe { state::enter(ctx, |ctx| blocking::on_client_gone(ctx, client)) };
 }

@@ -21,7 +21,10 @@ pub fn save(ctx: &CommandCtx<Context>) {
     let Some(path) = path_of(SUFFIX) else {
         return;
     };
-    let mut records = node_sync::records(ctx.node, Scope::Key(0), ctx.now()).peekable();
+    let settling = ctx.node.purges.settling(ctx.now());
+    let mut records = node_sync::records(ctx.node, Scope::Key(0), ctx.now())
+        .chain(settling.map(NodeRecord::Purge))
+        .peekable();
     let saved = match records.peek() {
         Some(_) => replace(&path, NodeRecord::encode_all(records).bytes()),
         None if path.exists() => fs::remove_file(&path),

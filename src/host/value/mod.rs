@@ -25,7 +25,7 @@ pub trait ModuleValue: Sized + Send + 'static {
     /// `value` is a cache entry's bytes. `db_key` is where it is about to be put, if that is known.
     fn new(stored: Self::Stored, value: &[u8], db_key: Option<DbKey>) -> Self;
 
-    /// Shows what it holds, caught up with every recovery, and a cache entry's bytes.
+    /// Shows what it holds, caught up with every recovery and purge, and a cache entry's bytes.
     fn view<R>(&mut self, look: impl FnOnce(&Self::Stored, &[u8]) -> R) -> R;
 
     /// Whether it is to be put back if its removal turns out to be an eviction.

@@ -16,9 +16,12 @@ use bytemuck::{Pod, Zeroable};
 use super::{ModuleValue, recoveries, usage};
 use crate::host::api::free::free_in_background;
 use crate::host::api::prefetch::prefetch;
+use crate::host::state;
 use crate::model::codec::{Reader, Writer};
 use crate::model::entry::Entry;
 use crate::model::stored::{Format, Kind, Stored};
+use crate::model::time::NEVER;
+use crate::model::token::Token;
 use crate::model::value::Value;
 use crate::node::db_key::DbKey;
 use crate::node::recovery_log::Epoch;
@@ -181,8 +184,14 @@ impl ModuleValue for Packed {
     }
 
     fn view<R>(&mut self, look: impl FnOnce(&Entry, &[u8]) -> R) -> R {
-        let (entry, value) = unpack(&self.0);
-        look(&entry, value)
+        let (mut entry, value) = unpack(&self.0);
+        let sealed = state::enter_detached(|ctx| ctx.node.purges.seal(&mut entry));
+        if sealed.is_none() {
+            // One of our own calls has the table of purges, so assume the worst.
+            let stale_until = entry.tags().map_or(NEVER, |_| 0);
+            entry.seal(stale_until, Token::MAX);
+        }
+        look(&entry, if entry.has_value() { value } else { &[] })
     }
 
     fn survives_eviction(&mut self) -> bool {

@@ -104,11 +104,11 @@ impl Content {
         self
     }
 
-    /// What is left after an invalidation that allows `stale_ms` of stale reads.
-    pub(super) fn outdated(self, stale_ms: Millis, now: Millis) -> Option<Self> {
+    /// What is left after an invalidation that allows stale reads until then.
+    pub(super) fn outdated(self, stale_until: Millis, now: Millis) -> Option<Self> {
         // Fresh until zero, so that a clock stepping back can't make it fresh again.
-        (self.found && stale_ms > 0).then(|| Self {
-            stale_ms: self.ends_at().min(now + stale_ms),
+        (self.found && now < stale_until).then(|| Self {
+            stale_ms: self.ends_at().min(stale_until),
             idle: self.idle,
             ..Self::plain(0)
         })
@@ -136,7 +136,13 @@ impl Content {
         self.is_suspect && self.fresh_until <= now
     }
 
-    fn ends_at(&self) -> Millis {
+    /// Whether an invalidation, a purge or a recovery has said that its row may have changed.
+    pub(super) fn is_outdated(&self) -> bool {
+        self.fresh_until == 0 || self.is_suspect
+    }
+
+    /// When it ends even if it is never idle.
+    pub(super) fn ends_at(&self) -> Millis {
         self.fresh_until.saturating_add(self.stale_ms)
     }
 

@@ -10,16 +10,18 @@
 //!    8 floor    varint version; varint until
 //!   16 backoff  u64 until
 //!   32 settle   u64 until
+//!   64 tags     as in `tags.rs`; since format 2
 //! ```
 //!
 //! The kind is 0 for "no such row", 1 for a value and, since format 2, 2 for a value that a
-//! recovery has made suspect. A value follows as a string of its own.
+//! recovery has made suspect. Since format 2 the top bit of a lease's token says that it may have
+//! been purged. A value follows as a string of its own.
 
-use super::{Content, Entry, Floor, Lease, MAX_LEASES, MAX_MARKS, MAX_VERSION, Mark};
+use super::{Content, Entry, Floor, Lease, MAX_LEASES, MAX_MARKS, MAX_VERSION, Mark, Tags};
 use crate::model::codec::{Corrupt, Reader, Writer, require};
 use crate::model::recovery::{Cause, Recovery};
 use crate::model::stored::{Format, Kind, Stored};
-use crate::model::time::{self, NEVER};
+use crate::model::time::{self, Millis, NEVER};
 use crate::model::token::{self, Token};
 
 const CONTENT: u8 = 1;
@@ -28,6 +30,9 @@ const MARKS: u8 = 1 << 2;
 const FLOOR: u8 = 1 << 3;
 const BACKOFF: u8 = 1 << 4;
 const SETTLE: u8 = 1 << 5;
+const TAGS: u8 = 1 << 6;
+
+const MAY_BE_PURGED: u64 = 1 << 63;
 
 impl Entry {
     fn parts(&self) -> u8 {
@@ -38,14 +43,17 @@ impl Entry {
             | part(FLOOR, self.floor.is_some())
             | part(BACKOFF, self.backoff_until > 0)
             | part(SETTLE, self.settle_until > 0)
+            | part(TAGS, self.tags.is_some())
     }
 
     fn decode_rare_parts(&mut self, parts: u8, input: &mut Reader) -> Result<(), Corrupt> {
         let has = |part| parts & part != 0;
         if has(LEASES) {
             for _ in 0..input.varint(1..=MAX_LEASES as u64)? {
+                let token = input.u64(0..=u64::MAX)?;
                 self.leases.push(Lease {
-                    token: input.u64(token::STORED)?,
+                    token: token & !MAY_BE_PURGED,
+                    may_be_purged: token & MAY_BE_PURGED != 0,
                     until: input.u64(time::STORED)?,
                     granted_at: input.u64(time::STORED)?,
                     not_after: input.u64(0..=NEVER)?,
@@ -72,8 +80,14 @@ impl Entry {
         if has(SETTLE) {
             self.settle_until = input.u64(time::STORED)?;
         }
-        let is_sound =
-            |lease: &Lease| lease.not_after == NEVER || time::STORED.contains(&lease.not_after);
+        if has(TAGS) {
+            require(has(CONTENT))?;
+            self.tags = Some(Tags::decode(input)?);
+        }
+        let is_sound = |lease: &Lease| {
+            token::STORED.contains(&lease.token)
+                && (lease.not_after == NEVER || time::STORED.contains(&lease.not_after))
+        };
         require(self.leases.iter().all(is_sound))?;
         require(parts == self.parts() && !(has(MARKS) && has(CONTENT | LEASES)))
     }
@@ -90,7 +104,7 @@ impl Stored for Entry {
         if !self.leases.is_empty() {
             out.varint(self.leases.len() as u64);
             for lease in &self.leases {
-                out.u64(lease.token);
+                out.u64(lease.token | (u64::from(lease.may_be_purged) * MAY_BE_PURGED));
                 out.u64(lease.until);
                 out.u64(lease.granted_at);
                 out.u64(lease.not_after);
@@ -112,6 +126,9 @@ impl Stored for Entry {
                 out.u64(deadline);
             }
         }
+        if let Some(tags) = &self.tags {
+            tags.encode(out);
+        }
     }
 
     #[inline(always)]
@@ -121,7 +138,9 @@ impl Stored for Entry {
         if parts & CONTENT != 0 {
             entry.content = Some(Content::decode(input, format)?);
         }
-        if parts != CONTENT {
+        if parts == CONTENT | TAGS {
+            entry.tags = Some(Tags::decode(input)?);
+        } else if parts != CONTENT {
             entry.decode_rare_parts(parts, input)?;
         }
         Ok(entry)
@@ -143,7 +162,12 @@ impl Stored for Entry {
     fn newest_token(&self) -> Token {
         let leases = self.leases.iter().map(|lease| lease.token);
         let marks = self.marks.iter().map(|mark| mark.token);
-        leases.chain(marks).max().unwrap_or(0)
+        let tags = self.tags.iter().map(|tags| tags.token);
+        leases.chain(marks).chain(tags).max().unwrap_or(0)
+    }
+
+    fn tagged_lifetime(&self) -> Option<(Token, Millis)> {
+        Some((self.tags.as_ref()?.token, self.content?.ends_at()))
     }
 
     fn has_value(&self) -> bool {

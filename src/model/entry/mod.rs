@@ -7,6 +7,7 @@ mod content;
 mod delta;
 mod encoding;
 mod read;
+mod tags;
 mod window;
 
 use smallvec::SmallVec;
@@ -14,6 +15,7 @@ use smallvec::SmallVec;
 pub use content::{Content, End, Lifetime};
 pub use delta::EntryDelta;
 pub use read::{Decision, EntryState, ReadOptions};
+pub use tags::{MAX_TAGS, Tag, Tags, hash_tag, hex};
 pub use window::Window;
 
 use super::time::{Millis, NEVER};
@@ -40,6 +42,8 @@ pub struct Lease {
     granted_at: Millis,
     /// What it stores is gone at this moment.
     not_after: Millis,
+    /// It was saved or moved after a purge, which this node may not know. It can't store tags.
+    may_be_purged: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -59,6 +63,8 @@ struct Floor {
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Entry {
     content: Option<Content>,
+    /// Those of the content.
+    tags: Option<Tags>,
     /// In order of grant. Only the last can be live; the others may still fill.
     leases: SmallVec<[Lease; 1]>,
     marks: Vec<Mark>,
@@ -68,7 +74,7 @@ pub struct Entry {
 }
 
 /// What a loader or a writer wants cached.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub struct StoreOptions {
     /// False caches "no such row".
     pub found: bool,
@@ -78,6 +84,11 @@ pub struct StoreOptions {
     pub node_floor: Option<u64>,
     /// The end of the last recovery's margin. What was loaded before then is stale from then on.
     pub margin_ends_at: Millis,
+    pub tags: Option<Tags>,
+    /// One of the tags has been purged since the lease was granted.
+    pub is_purged: bool,
+    /// The ends of the tags' settle windows, past ones too: the load may have begun in one.
+    pub settle_ends: SmallVec<[Millis; 2]>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -85,7 +96,7 @@ pub enum FillResult {
     Stored {
         load_ms: Millis,
     },
-    /// Past its deadline or below the version floor. The lease is over.
+    /// Past its deadline, purged, or below the version floor. The lease is over.
     Refused,
     /// The token is void. Nothing changed.
     NoLease,
@@ -110,6 +121,7 @@ impl Entry {
     /// Every write below expects this to have been called with its `now`.
     pub fn drop_ended(&mut self, now: Millis) {
         self.content.take_if(|content| content.gone_at() <= now);
+        self.drop_unused_tags();
         self.leases.retain(|lease| lease.until + LATE_FILL_MS > now);
         self.marks.retain(|mark| mark.until > now);
         let bare = self.content.is_none() && self.leases.is_empty();
@@ -143,6 +155,7 @@ impl Entry {
             until: now + options.lease_ms,
             granted_at: now,
             not_after: options.not_after.min(settle_until),
+            may_be_purged: false,
         });
     }
 
@@ -162,11 +175,15 @@ impl Entry {
             return FillResult::NoLease;
         };
         let lease = self.leases.remove(index);
-        if lease.not_after <= now || !self.accepts(store) {
+        let settle_ends = store.settle_ends.iter().copied();
+        let not_after =
+            (settle_ends.filter(|&end| lease.granted_at < end)).fold(lease.not_after, Millis::min);
+        let is_purged = store.is_purged || (store.tags.is_some() && lease.may_be_purged);
+        if not_after <= now || is_purged || !self.accepts(store) {
             return FillResult::Refused;
         }
         let load_ms = now.saturating_sub(lease.granted_at);
-        let content = Content::new(store, now).loaded(store, load_ms, lease.not_after, now);
+        let content = Content::new(store, now).loaded(store, load_ms, not_after, now);
         self.keep(content, store, lease.granted_at);
         FillResult::Stored { load_ms }
     }
@@ -202,7 +219,10 @@ impl Entry {
             let until = now + FLOOR_MS;
             self.floor = version.map(|version| Floor { version, until });
         }
-        self.content = self.content.and_then(|old| old.outdated(how.stale_ms, now));
+        self.content = self
+            .content
+            .and_then(|old| old.outdated(now + how.stale_ms, now));
+        self.drop_unused_tags();
         self.leases.clear();
         if how.settle_ms > 0 {
             self.settle_until = self.settle_until.max(now + how.settle_ms);
@@ -247,6 +267,7 @@ impl Entry {
         if let (Some(content), Some(floor)) = (self.content.take(), &mut self.floor) {
             floor.until = floor.until.max(content.gone_at().min(now + FLOOR_MS));
         }
+        self.drop_unused_tags();
         self.leases = self.live_lease(now).copied().into_iter().collect();
     }
 
@@ -277,6 +298,7 @@ impl Entry {
             content = content.suspect_from(store.margin_ends_at);
         }
         self.content = Some(content);
+        self.tags.clone_from(&store.tags);
         self.leases.clear();
         self.backoff_until = 0;
         let until = self.floor.map_or(0, |floor| floor.until);

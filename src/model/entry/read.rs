@@ -97,6 +97,12 @@ impl Entry {
         }
     }
 
+    /// Whether it has content that nothing has called into doubt, however old that is.
+    pub fn is_trusted(&self, now: Millis) -> bool {
+        self.content(now)
+            .is_some_and(|content| !content.is_outdated())
+    }
+
     pub fn wants_touch(&self, now: Millis) -> bool {
         self.content.is_some_and(|content| content.wants_touch(now))
     }

@@ -15,6 +15,9 @@ pub enum Bug {
     /// The command's last argument, a duration, is taken as 1 ms.
     CutsShort(&'static str),
     InvalidateDoesNothing,
+    PurgeDoesNothing,
+    /// A load that a purge raced stores its value without the tag.
+    PurgeMissesLoads,
     TimerNeverFires,
     ReplicaMissesAWrite,
     EvictionIsADel,
@@ -46,6 +49,19 @@ impl Bug {
             (Self::InvalidateDoesNothing, [command, key, ..]) if command == "CACHE.INVALIDATE" => {
                 return format!("CACHE.GET {key}");
             }
+            (Self::PurgeDoesNothing, [command, tag, ..]) if command == "CACHE.PURGE" => {
+                *tag = "none".into()
+            }
+            (Self::PurgeMissesLoads, [command, _, token, ..])
+                if command == "CACHE.FILL" && world.is_raced(token) =>
+            {
+                words.truncate(
+                    words
+                        .iter()
+                        .position(|word| word == "TAGS")
+                        .unwrap_or(words.len()),
+                );
+            }
             (Self::Ignores(option, values), _) => {
                 if let Some(index) = words.iter().position(|word| word == option) {
                     words.drain(index..=index + values);
@@ -62,6 +78,8 @@ fn each_planted_bug_breaks_its_promise() {
     for (bug, promise) in [
         (Bug::AnyTokenFills, oracle::RACED),
         (Bug::InvalidateDoesNothing, oracle::RACED),
+        (Bug::PurgeDoesNothing, oracle::DROPPED),
+        (Bug::PurgeMissesLoads, oracle::PURGED),
         (Bug::SlowFillsAreRefused, oracle::SLOW_FILL),
         (Bug::Ignores("NOTAFTER", 1), oracle::DEADLINE),
         (Bug::Ignores("NOTAFTER", 1), oracle::OUTLIVED),

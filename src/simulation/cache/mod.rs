@@ -1,4 +1,4 @@
-//! Readers, slow and dying loaders and writers share three keys, while keys are deleted and evicted,
+//! Readers, slow and dying loaders and writers share three keys and their tags, while keys are deleted and evicted,
 //! replies are dropped, the clock steps, and the primary fails over with and without lost writes.
 
 mod bugs;

@@ -6,6 +6,20 @@ use fastrand::Rng;
 
 pub const BUDGET: usize = 2;
 
+pub const TAGS: usize = 4;
+
+/// A bit for each tag.
+pub type TagSet = u8;
+
+/// The tag that a key's values always have, if they have any. Two keys share one.
+pub fn own_tag(key: usize) -> usize {
+    key % 2
+}
+
+pub fn tags_in(set: TagSet) -> impl Iterator<Item = usize> {
+    (0..TAGS).filter(move |tag| set >> tag & 1 == 1)
+}
+
 /// The simulation's own units, as it shares nothing with the model.
 pub type Ms = u64;
 
@@ -62,10 +76,11 @@ pub struct Storing {
     pub stale_ms: Option<Ms>,
     pub idle_ms: Option<Ms>,
     pub version: Option<u64>,
+    pub tags: TagSet,
 }
 
 impl Storing {
-    pub fn draw(rng: &mut Rng, row: Row, versioned: bool) -> Self {
+    pub fn draw(rng: &mut Rng, row: Row, versioned: bool, own_tag: Option<usize>) -> Self {
         let mut span = |one_in| sometimes(rng, one_in, |rng| rng.u64(1..300));
         Self {
             row,
@@ -73,6 +88,7 @@ impl Storing {
             idle_ms: span(5).filter(|_| !row.deleted),
             life_ms: rng.u64(1..200),
             version: Some(row.version).filter(|_| versioned && rng.u8(..20) > 0),
+            tags: own_tag.map_or(0, |own| 1 << own | 1 << rng.usize(..TAGS)),
         }
     }
 }
@@ -88,7 +104,13 @@ impl Display for Storing {
         write!(out, " PX {}", self.life_ms)?;
         option(out, "STALE", self.stale_ms)?;
         option(out, "IDLE", self.idle_ms)?;
-        option(out, "VERSION", self.version)
+        option(out, "VERSION", self.version)?;
+        option(
+            out,
+            "TAGS",
+            Some(self.tags.count_ones()).filter(|&count| count > 0),
+        )?;
+        tags_in(self.tags).try_for_each(|tag| write!(out, " t{tag}"))
     }
 }
 

@@ -59,6 +59,8 @@ impl Registrar<'_> {
             Access::Read => ("readonly fast", "read fast"),
             Access::Write | Access::Grants => ("write fast", "write fast"),
             Access::Blocks => ("write fast blocking", "write fast blocking"),
+            // Not `blocking`, which Valkey and ACLs take for a command that waits on a key.
+            Access::Broadcasts => ("write fast", "write fast"),
             Access::Allocates => ("write fast deny-oom", "write fast"),
             Access::Node => ("fast", "fast"),
             Access::Admin => ("admin allow-stale deny-script", "admin slow dangerous"),

@@ -3,7 +3,7 @@
 mod reads;
 mod writes;
 
-use super::requests::{Ms, Row};
+use super::requests::{Ms, Row, TAGS, TagSet};
 use crate::simulation::{Verdict, promise};
 
 pub const KEYS: usize = 3;
@@ -11,6 +11,8 @@ const NEVER: Ms = Ms::MAX;
 const MARGIN_MS: Ms = 60_000;
 
 pub const RACED: &str = "a lease granted before an invalidation stores nothing after it";
+pub const PURGED: &str = "a lease granted before a purge stores nothing with that tag";
+pub const DROPPED: &str = "what was dropped is never served";
 pub const ONE_LEASE: &str = "a key has one live lease";
 pub const SLOW_FILL: &str = "a lease that nothing voided may fill, even late";
 pub const DEADLINE: &str = "a fill after NOTAFTER or a settle window is refused";
@@ -30,6 +32,8 @@ pub struct Oracle {
     /// Those whose holder has not reported, void ones included.
     leases: Vec<Lease>,
     last_token: u64,
+    /// For each tag, the end of its last settle window.
+    tags_settle_until: [Ms; TAGS],
     /// The end of the last recovery's margin.
     pub margin_ends_at: Ms,
 }
@@ -78,6 +82,7 @@ struct Value {
     gone_at: Ms,
     idle_ms: Option<Ms>,
     last_read: Ms,
+    tags: TagSet,
 }
 
 struct Mark {
@@ -101,6 +106,10 @@ struct Lease {
     not_after: Ms,
     budgeted: bool,
     void: bool,
+    /// The tags that have been purged since its grant.
+    purged: TagSet,
+    /// It has been sent to a replica after some purge, so it may be refused any tag.
+    is_sealed: bool,
 }
 
 impl Oracle {
@@ -110,6 +119,13 @@ impl Oracle {
             latest: self.clock.latest.max(now),
             has_stepped_back: self.clock.has_stepped_back || now < self.clock.now,
         };
+    }
+
+    pub fn purged_since(&self, token: u64) -> TagSet {
+        self.leases
+            .iter()
+            .find(|lease| lease.token == token)
+            .map_or(0, |lease| lease.purged)
     }
 
     fn is_marked(&self, key: usize) -> bool {

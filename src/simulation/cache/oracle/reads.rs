@@ -15,8 +15,15 @@ impl Value {
 }
 
 impl Oracle {
-    /// The reply to a `LOCKGET`, at once or after a wait.
-    pub fn read(&mut self, key: usize, client: u64, how: &Reading, reply: &[String]) -> Verdict {
+    /// The reply to a `LOCKGET`, at once or after a wait. `has_line`: others may be waiting for its budget.
+    pub fn read(
+        &mut self,
+        key: usize,
+        client: u64,
+        how: &Reading,
+        has_line: bool,
+        reply: &[String],
+    ) -> Verdict {
         let status = reply[0].as_str();
         self.check_content(key, how.no_stale, reply)?;
         if let Some(value) = self.keys[key].value.as_mut().filter(|_| reply[1] != "-") {
@@ -25,7 +32,7 @@ impl Oracle {
         match status {
             "load" | "refresh" => self.granted(key, client, how, reply[2].parse().unwrap()),
             "stale" | "busy" => (self.clock).owes(
-                self.has_obstacle(key, how),
+                has_line || self.has_obstacle(key, how),
                 "a reader gets the lease unless something is in the way",
             ),
             _ => Ok(()),
@@ -40,7 +47,7 @@ impl Oracle {
             let is_fresh = (known.value).is_some_and(|value| now < value.surely_fresh_until);
             return self.clock.owes(!is_fresh, "a fresh value is served");
         }
-        let value = known.value.ok_or("what was dropped is never served")?;
+        let value = known.value.ok_or(super::DROPPED)?;
         let stored = match value.row.deleted {
             true => status == "absent",
             false => reply[1] == value.row.version.to_string(),
@@ -75,6 +82,8 @@ impl Oracle {
             not_after: (how.not_after.unwrap_or(NEVER)).min(settle_until.unwrap_or(NEVER)),
             budgeted: how.budgeted,
             void: false,
+            purged: 0,
+            is_sealed: false,
         });
         self.issued(token)
     }
@@ -85,9 +94,12 @@ impl Oracle {
     }
 
     /// To be asked once the module has had its timer.
-    pub fn still_waits(&self, key: usize, deadline: Ms) -> Verdict {
+    pub fn still_waits(&self, key: usize, how: &Reading, deadline: Ms) -> Verdict {
         promise(self.clock.now < deadline, WAKE_UP)?;
-        (self.clock).owes(self.is_marked(key) || self.is_leased(key), WAKE_UP)
+        (self.clock).owes(
+            self.is_marked(key) || self.is_leased(key) || self.is_over_budget(how),
+            WAKE_UP,
+        )
     }
 
     fn is_backing_off(&self, key: usize) -> bool {

@@ -4,23 +4,53 @@ use super::{
     DEADLINE, FLOOR, Floor, KEYS, Known, Lease, MARGIN_MS, MARKED, Mark, NEVER, Oracle, RACED,
     SLOW_FILL, Value,
 };
-use crate::simulation::cache::requests::{Invalidating, Ms, Row, Storing};
+use crate::simulation::cache::requests::{Invalidating, Ms, Row, Storing, TagSet, tags_in};
 use crate::simulation::{Verdict, promise};
 
 const LATE_FILL_MS: Ms = 60_000;
 const FLOOR_MS: Ms = 60_000;
 
+impl Known {
+    fn outdate(&mut self, stale_ms: Option<Ms>, now: Ms) {
+        self.value = self.value.zip(stale_ms).map(|(old, stale_ms)| Value {
+            surely_fresh_until: 0,
+            fresh_until: 0,
+            gone_at: old.gone_at.min(now + stale_ms),
+            ..old
+        });
+    }
+}
+
 impl Oracle {
     pub fn filled(&mut self, token: u64, how: &Storing, accepted: bool) -> Verdict {
-        let (lease, now) = (self.reported(token), self.clock.now);
+        let (mut lease, now) = (self.reported(token), self.clock.now);
+        if let Some(lease) = &mut lease {
+            let settle_ends = tags_in(how.tags).map(|tag| self.tags_settle_until[tag]);
+            let end = settle_ends
+                .filter(|&end| lease.granted_at < end)
+                .min()
+                .unwrap_or(NEVER);
+            (lease.surely_until, lease.not_after) =
+                (lease.surely_until.min(end), lease.not_after.min(end));
+        }
         let is_valid = |lease: &Lease| !lease.void && now < lease.until + LATE_FILL_MS;
         if !accepted {
             let had_to = lease.is_some_and(|lease| {
-                is_valid(&lease) && now < lease.surely_until && !self.may_be_too_old(lease.key, how)
+                let may_be_purged = how.tags
+                    & if lease.is_sealed {
+                        TagSet::MAX
+                    } else {
+                        lease.purged
+                    };
+                is_valid(&lease)
+                    && may_be_purged == 0
+                    && now < lease.surely_until
+                    && !self.may_be_too_old(lease.key, how)
             });
             return self.clock.owes(!had_to, SLOW_FILL);
         }
         let lease = lease.filter(is_valid).ok_or(RACED)?;
+        promise(lease.purged & how.tags == 0, super::PURGED)?;
         promise(now < lease.not_after, DEADLINE)?;
         self.stored(
             lease.key,
@@ -72,16 +102,30 @@ impl Oracle {
             floor.until = floor.until.min(until);
         }
         known.highest_version = known.highest_version.max(how.version);
-        known.value = known.value.zip(how.stale_ms).map(|(old, stale_ms)| Value {
-            surely_fresh_until: 0,
-            fresh_until: 0,
-            gone_at: old.gone_at.min(clock.now + stale_ms),
-            ..old
-        });
+        known.outdate(how.stale_ms, clock.now);
         if let Some(settle_ms) = how.settle_ms {
             known.settle_until = known.settle_until.max(clock.now + settle_ms);
             known.settle_ends.push(clock.now + settle_ms);
         }
+    }
+
+    pub fn purged(&mut self, tag: usize, how: &Invalidating) {
+        let now = self.clock.now;
+        self.leases
+            .iter_mut()
+            .for_each(|lease| lease.purged |= 1 << tag);
+        for known in &mut self.keys {
+            if let Some(old) = known.value.filter(|old| old.tags >> tag & 1 == 1) {
+                let version = old.version.filter(|_| !old.row.deleted);
+                let until = old.surely_fresh_until;
+                known
+                    .floors
+                    .extend(version.map(|version| Floor { version, until }));
+                known.outdate(how.stale_ms, now);
+            }
+        }
+        let settle_until = how.settle_ms.filter(|&ms| ms > 0).map_or(0, |ms| now + ms);
+        self.tags_settle_until[tag] = self.tags_settle_until[tag].max(settle_until);
     }
 
     pub fn began_write(&mut self, key: usize, token: u64, mark_ms: Ms) -> Verdict {
@@ -159,6 +203,7 @@ impl Oracle {
                 gone_at: NEVER,
                 idle_ms: None,
                 last_read: 0,
+                tags: 0,
             }),
             promised: self.keys[key].promised,
             // The node keeps these when the key has no entry, where no `DEL` reaches them.
@@ -184,6 +229,7 @@ impl Oracle {
     pub fn handed_over(&mut self) {
         for lease in &mut self.leases {
             (lease.holder, lease.budgeted) = (None, false);
+            lease.is_sealed = lease.purged != 0;
         }
     }
 
@@ -239,6 +285,7 @@ impl Oracle {
             gone_at: not_after.min(clock.now + how.life_ms + how.stale_ms.unwrap_or(0)),
             idle_ms: how.idle_ms,
             last_read: clock.now,
+            tags: how.tags,
         });
         known.highest_version = known.highest_version.max(how.version);
         known.backoff_until = 0;

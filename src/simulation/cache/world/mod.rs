@@ -9,7 +9,7 @@ use fastrand::Rng;
 
 use super::bugs::Bug;
 use super::oracle::{KEYS, Oracle, REPLICA};
-use super::requests::{Ms, Row};
+use super::requests::{Ms, Row, Storing, own_tag};
 use crate::simulation::machine::{Machine, START};
 use crate::simulation::server::Replied;
 use crate::simulation::{Verdict, promise};
@@ -25,6 +25,8 @@ pub struct World {
     bug: Option<Bug>,
     /// Whether stores and invalidations carry `VERSION`.
     versioned: bool,
+    /// Whether stores carry `TAGS`, so that a writer may purge instead of invalidating.
+    tagged: bool,
     clock_steps_back: bool,
     primary: Machine,
     replica: Machine,
@@ -46,6 +48,7 @@ impl World {
         oracle.set_clock(START);
         Self {
             versioned: rng.bool(),
+            tagged: rng.bool(),
             clock_steps_back: rng.u8(..3) == 0,
             replica: primary.replica(seed),
             rng,
@@ -76,6 +79,7 @@ impl World {
             762..764 => self.fail_over(key),
             764..790 => self.evict(key),
             790..795 => self.write_to_the_old_primary(key),
+            795..805 if self.tagged => self.purge(key + 1),
             _ => self.move_clock(),
         }
         self.deliver()?;
@@ -88,14 +92,24 @@ impl World {
 
     /// Everyone stops where they are, and time passes.
     pub fn wind_down(&mut self) -> Verdict {
-        self.set_clock(self.primary.now() + 3_600_000);
-        self.fire_timer()?;
+        // The first step may give a waiter its lease.
+        for _ in 0..2 {
+            self.set_clock(self.primary.now() + 3_600_000);
+            self.fire_timer()?;
+        }
         let keyspace = self.primary.keyspace();
         let only_plain_strings = keyspace.values().all(|slot| slot.kind.is_none());
-        let gauges = ["waiters", "queues", "leases", "budgets", "recovery_loads"]
-            .map(|it| self.primary.gauge(it));
+        let gauges = [
+            "waiters",
+            "queues",
+            "leases",
+            "budgets",
+            "budget_waiters",
+            "recovery_loads",
+        ]
+        .map(|it| self.primary.gauge(it));
         promise(
-            only_plain_strings && gauges == [0; 5],
+            only_plain_strings && gauges == [0; 6],
             "nothing is left behind",
         )
     }
@@ -122,7 +136,10 @@ impl World {
         }
         self.deliver()?;
         let mut waiters = self.waiters.values();
-        waiters.try_for_each(|waiter| self.oracle.still_waits(waiter.key, waiter.deadline))
+        waiters.try_for_each(|waiter| {
+            self.oracle
+                .still_waits(waiter.key, &waiter.how, waiter.deadline)
+        })
     }
 
     fn replicate(&mut self) -> Verdict {
@@ -222,6 +239,20 @@ impl World {
     pub fn newest_lease(&self, key: &str) -> Option<u64> {
         let loads = self.loads.iter().filter(|load| load.key.to_string() == key);
         loads.map(|load| load.token).max()
+    }
+
+    /// Whether any tag has been purged since this lease was granted.
+    pub fn is_raced(&self, token: &str) -> bool {
+        self.oracle.purged_since(token.parse().unwrap()) != 0
+    }
+
+    fn draw_store(&mut self, key: usize, row: Row) -> Storing {
+        Storing::draw(
+            &mut self.rng,
+            row,
+            self.versioned,
+            self.tagged.then_some(own_tag(key)),
+        )
     }
 
     pub fn now(&self) -> Ms {

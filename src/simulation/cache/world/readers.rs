@@ -4,12 +4,12 @@ use super::{BYSTANDER, CLIENTS, World, pick};
 use crate::simulation::Verdict;
 use crate::simulation::cache::bugs::Bug;
 use crate::simulation::cache::oracle::KEYS;
-use crate::simulation::cache::requests::{Ms, Reading, Row, Storing};
+use crate::simulation::cache::requests::{Ms, Reading, Row};
 
 pub struct Waiter {
     pub key: usize,
     pub deadline: Ms,
-    how: Reading,
+    pub how: Reading,
     key_vanished: bool,
 }
 
@@ -88,7 +88,8 @@ impl World {
             let row = self.rows[key];
             self.loads.push(Load { key, token, row });
         }
-        self.oracle.read(key, client, how, read)
+        let has_line = how.budgeted && self.waiters.values().any(|waiter| waiter.how.budgeted);
+        self.oracle.read(key, client, how, has_line, read)
     }
 
     pub(super) fn vanished(&mut self, key: usize) {
@@ -135,7 +136,7 @@ impl World {
     }
 
     fn fill(&mut self, Load { key, token, row }: Load) -> Verdict {
-        let how = Storing::draw(&mut self.rng, row, self.versioned);
+        let how = self.draw_store(key, row);
         let command = if row.deleted { "ABSENT" } else { "FILL" };
         let accepted = self.is_accepted(&format!("CACHE.{command} {key} {token} {how}"));
         self.oracle.filled(token, &how, accepted)

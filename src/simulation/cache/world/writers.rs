@@ -2,7 +2,7 @@
 
 use super::{World, pick};
 use crate::simulation::Verdict;
-use crate::simulation::cache::requests::{Invalidating, Row, Storing};
+use crate::simulation::cache::requests::{Invalidating, Row, own_tag};
 
 pub enum Write {
     /// Has yet to invalidate.
@@ -69,12 +69,20 @@ impl World {
     fn invalidate(&mut self, key: usize, version: u64) {
         if self.rng.u8(..5) == 0 {
             self.delete(key);
+        } else if self.tagged && !self.oracle.is_plain(key) && self.rng.bool() {
+            self.purge(own_tag(key));
         } else {
             let how = Invalidating::draw(&mut self.rng, self.versioned.then_some(version));
             self.ask(&format!("CACHE.INVALIDATE {key} {how}"));
             self.oracle.invalidated(key, &how);
         }
         self.oracle.promised(key, version);
+    }
+
+    pub(super) fn purge(&mut self, tag: usize) {
+        let how = Invalidating::draw(&mut self.rng, None);
+        self.ask(&format!("CACHE.PURGE t{tag} {how}"));
+        self.oracle.purged(tag, &how);
     }
 
     fn begin_write(&mut self, key: usize) -> Verdict {
@@ -105,7 +113,7 @@ impl World {
             self.removed(key, Some(row));
             return Ok(());
         }
-        let how = Storing::draw(&mut self.rng, row, self.versioned);
+        let how = self.draw_store(key, row);
         let accepted = self.is_accepted(&format!("CACHE.SET {key} {how}"));
         self.oracle.set(key, &how, accepted)
     }

@@ -1,0 +1,105 @@
+//! What a value depends on, and what a purge of any of that does to it.
+//!
+//! ```text
+//! varint db; u64 token; varint count of tags; each as a u64
+//! ```
+//!
+//! A purge visits no entry. It leaves a token under its tag in `node/purges.rs`, and an entry is
+//! compared with that whenever it is read, saved, copied or digested.
+
+use std::hash::Hasher;
+
+use siphasher::sip::SipHasher13;
+use smallvec::SmallVec;
+
+use super::Entry;
+use crate::model::codec::{Corrupt, Reader, Writer};
+use crate::model::time::{self, Millis, NEVER};
+use crate::model::token::{self, Token};
+
+pub const MAX_TAGS: u64 = 64;
+
+/// The hash of a tag and its database. It is even: `node/purges.rs` has a use for the odd ones.
+pub type Tag = u64;
+
+/// The same on every node and in every release, since it is replicated and saved.
+pub fn hash_tag(db: i32, name: &[u8]) -> Tag {
+    let mut hasher = SipHasher13::new_with_keys(db as u64, 1);
+    hasher.write(name);
+    hasher.finish() & !1
+}
+
+/// As clients see a tag.
+pub fn hex(tag: Tag) -> [u8; 16] {
+    std::array::from_fn(|index| b"0123456789abcdef"[(tag >> (60 - 4 * index)) as usize & 15])
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Tags {
+    /// In any other database it counts as purged, since that one's purges name other hashes.
+    pub db: i32,
+    /// Issued before the value was read. A purge with this token or a higher one came later.
+    pub token: Token,
+    pub hashes: SmallVec<[Tag; 4]>,
+}
+
+impl Tags {
+    pub(super) fn encode(&self, out: &mut Writer) {
+        out.varint(self.db as u64);
+        out.u64(self.token);
+        out.varint(self.hashes.len() as u64);
+        self.hashes.iter().for_each(|&tag| out.u64(tag));
+    }
+
+    #[inline]
+    pub(super) fn decode(input: &mut Reader) -> Result<Self, Corrupt> {
+        let mut tags = Self {
+            db: input.varint(0..=i32::MAX as u64)? as i32,
+            token: input.u64(token::STORED)?,
+            hashes: SmallVec::new(),
+        };
+        for _ in 0..input.varint(1..=MAX_TAGS)? {
+            tags.hashes.push(input.u64(0..=u64::MAX)?);
+        }
+        Ok(tags)
+    }
+}
+
+impl Entry {
+    #[inline]
+    pub fn tags(&self) -> Option<&Tags> {
+        self.tags.as_ref()
+    }
+
+    /// Its value has been purged, and may be served as stale until then. No clock is asked, so
+    /// that every node comes to the same entry.
+    #[cold]
+    pub fn purge(&mut self, stale_until: Millis) {
+        let Some(content) = self.content else {
+            return;
+        };
+        if let Some(floor) = self.floor.as_mut().filter(|_| content.found) {
+            // The floor lasts as long as it would have, whenever a node first sees the purge.
+            floor.until = floor.until.max(content.ends_at().min(*time::STORED.end()));
+        }
+        self.content = content.outdated(stale_until, 0);
+        self.drop_unused_tags();
+    }
+
+    /// Writes the purges so far into the entry, which may be going where they are unknown.
+    pub fn seal(&mut self, stale_until: Millis, last_purge: Token) {
+        if stale_until != NEVER {
+            self.purge(stale_until);
+        }
+        for lease in &mut self.leases {
+            lease.may_be_purged |= lease.token <= last_purge;
+        }
+    }
+
+    /// Tags go with the content.
+    pub(super) fn drop_unused_tags(&mut self) {
+        if self.content.is_none() {
+            self.tags = None;
+        }
+    }
+}
