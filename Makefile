@@ -1,9 +1,11 @@
 PREFIX ?= /usr/local
 SERVERS ?= system redis-8 valkey-9
 SEED ?= 1
+LANGUAGES ?= $(notdir $(wildcard sdk/*)) rust php
 CARGO_TARGET_DIR ?= target
 
 NEED := scripts/need.sh
+DEBUG_BUILD := $(CARGO_TARGET_DIR)/debug
 RELEASE := $(CARGO_TARGET_DIR)/release
 MODULE := $(RELEASE)/libcacheguard.$(if $(filter Darwin,$(shell uname -s)),dylib,so)
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
@@ -12,11 +14,13 @@ STAGE := $(CARGO_TARGET_DIR)/package
 RELEASED_COMMIT := 8d7fa99
 RELEASED := $(CARGO_TARGET_DIR)/released
 SPEED := cargo run --locked --release --package speed --
+CONFORMANCE := cargo test --locked --workspace --test languages -- --ignored
+LINTED := $(wildcard sdk/*/Makefile benches/shop/*/Makefile)
 
 .PHONY: module reference command run demo help
 .PHONY: fuzz chaos memcheck
 .PHONY: test test-tools test-servers test-databases test-large test-rates test-upgrade test-package
-.PHONY: lint test-languages lint-languages
+.PHONY: lint test-languages test-language-rust test-language-php lint-languages lint-php
 .PHONY: bench bench-quick bench-report package install
 
 module: ## Build the module (the default)
@@ -92,14 +96,34 @@ memcheck: ## Run server tests under valgrind [SUITES="directories of tests/"]
 	@$(NEED) compiler libclang redis-server valgrind
 	FUZZ_CASES=4000 scripts/memcheck.sh $(addprefix --test ,$(SUITES))
 
-test-languages: ## Run the Python, Node, Go and PHP examples
-	@$(NEED) compiler libclang redis-server python node go php
-	$(MAKE) -C examples/clients build
-	cargo test --locked --workspace --test languages -- --ignored
+test-languages: ## Run the conformance suite and each library's tests [LANGUAGES="go php"] [SCENARIO=names]
+	@$(NEED) compiler libclang redis-server
+	cargo build --locked --package cacheguard --lib
+	cargo build --locked --package cacheguard-client --bins --examples
+	$(MAKE) --keep-going $(LANGUAGES:%=test-language-%) \
+		CACHEGUARD_MODULE="$(abspath $(DEBUG_BUILD))/$(notdir $(MODULE))" CACHEGUARD_BIN="$(abspath $(DEBUG_BUILD))/cacheguard"
 
-lint-languages: ## Run the linters and type checkers of those examples
-	@$(NEED) python node go php phpcs
-	$(MAKE) -C examples/clients lint
+test-language-%:
+	$(MAKE) -C sdk/$* build
+	$(CONFORMANCE) $*
+	$(if $(SCENARIO),,$(MAKE) -C sdk/$* test)
+
+test-language-rust:
+	$(CONFORMANCE) rust
+
+test-language-php:
+	@$(NEED) php
+	$(CONFORMANCE) php
+
+lint-languages: ## Run the linters and type checkers of the libraries, the shops and the PHP example
+	$(MAKE) --keep-going $(LINTED:%/Makefile=%/lint) lint-php
+
+%/lint:
+	$(MAKE) -C $* lint
+
+lint-php:
+	@$(NEED) php phpcs
+	phpcs --standard=PSR12 examples/clients/php
 
 lint: ## Run rustfmt, clippy and shellcheck
 	@$(NEED) compiler libclang shellcheck
