@@ -14,6 +14,7 @@ scenarios! {
     Cancellation on Single | Cluster: a_cancelled_waiter_strands_no_lease,
     Library on Single | Cluster: a_loader_may_read_another_key,
     Library on Single | Cluster: a_loader_that_reads_its_own_key_fails_at_once,
+    Library on Single: two_loaders_that_read_each_others_keys_do_not_wait,
     Library on Single | Cluster: a_refresh_runs_in_the_background,
     Recipe on Single | Cluster: a_refresh_stores_what_it_finds,
     Recipe on Single | Cluster: a_stale_row_is_served_while_another_process_reloads_it,
@@ -111,6 +112,20 @@ fn a_loader_that_reads_its_own_key_fails_at_once(app: &mut App, _: &mut Redis) {
         }
         app.assert_fails_with(call, "own key");
     }
+}
+
+fn two_loaders_that_read_each_others_keys_do_not_wait(app: &mut App, _: &mut Redis) {
+    let (first, first_load) = (app.get("a"), app.load_of(&["a"]));
+    let (second, second_load) = (app.get("b"), app.load_of(&["b"]));
+    app.answer(first_load, json!({"get": "b"}));
+    app.answer(second_load, json!({"get": "a"}));
+    // Once one has failed, the other may take its key over.
+    let outcomes = [first, second].map(|call| app.served(call, 1).0);
+    let mut errors = outcomes.iter().filter_map(|outcome| outcome.as_ref().err());
+    assert!(
+        errors.any(|error| error.contains("own key")),
+        "{outcomes:?}"
+    );
 }
 
 fn a_refresh_runs_in_the_background(app: &mut App, redis: &mut Redis) {

@@ -12,6 +12,7 @@ scenarios! {
     Library on Single | Cluster: while_redis_is_full_a_few_loads_run_at_a_time,
     Recipe on Single | Cluster: a_load_survives_the_loss_of_redis,
     Library on Single | Cluster: while_redis_is_down_a_few_loads_run_at_a_time,
+    Library on Single: a_server_that_stops_answering_counts_as_down,
     Library on Single | Cluster: failed_invalidations_are_reported_and_retried,
     Library on Single | Cluster: a_write_that_loses_redis_is_reported_and_retried,
     Library on Single: without_redis_there_is_no_lock_and_no_number,
@@ -64,6 +65,18 @@ fn while_redis_is_down_a_few_loads_run_at_a_time(app: &mut App, redis: &mut Redi
     redis.come_back();
     await_caching(app, redis);
     end_late_leases(app, redis);
+}
+
+/// As when its host dies: no connection closes.
+fn a_server_that_stops_answering_counts_as_down(app: &mut App, redis: &mut Redis) {
+    let relay = redis.relay();
+    app.configure(json!({"ports": [relay.port()]}));
+    redis.set("a", "1");
+    app.assert_knows("a", 1);
+    relay.hold_replies(true);
+    app.assert_loads("a", 2);
+    relay.hold_replies(false);
+    await_caching(app, redis);
 }
 
 fn assert_reads_fall_back(app: &mut App) {
