@@ -1,0 +1,15 @@
+"""The shop's model, without its registration."""
+
+from django.db import models
+
+
+class Product(models.Model):
+    id = models.BigAutoField(primary_key=True)
+    slug = models.TextField(unique=True)
+    name = models.TextField()
+    category_id = models.IntegerField()
+    price = models.BigIntegerField()
+
+    class Meta:
+        db_table = "product"
+        managed = False  # schema.sql makes it

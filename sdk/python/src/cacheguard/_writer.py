@@ -1,0 +1,48 @@
+"""Tells Redis of writes, and keeps trying if it is out of reach."""
+
+from collections.abc import Sequence
+
+from redis.exceptions import OutOfMemoryError
+
+from ._backlog import Backlog
+from ._connection import Command, Connection, is_outage
+from ._errors import InvalidationError, log
+
+RETRY_EVERY = 0.2
+RETRY_FOR = 300.0
+MAX_RETRIES = 100_000
+
+
+class Writer:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._retries = Backlog[Command](connection.runtime, RETRY_EVERY, self._retry)
+
+    async def send(self, commands: Sequence[Command]) -> None:
+        """Send commands that are safe to repeat. Raises `InvalidationError` if any fails."""
+        failed = await self._attempt(commands)
+        if not failed:
+            return
+        retries = [command for command, error in failed.items() if is_outage(error)]
+        del retries[max(MAX_RETRIES - len(self._retries), 0) :]
+        self._retries.add(retries, RETRY_FOR)
+        command, error = next(iter(failed.items()))
+        raise InvalidationError(
+            f"{command[0]} {command[1]!r} failed: {error} "
+            f"(commands that failed: {len(failed)}; being retried: {len(retries)})"
+        ) from error
+
+    async def _attempt(self, commands: Sequence[Command]) -> dict[Command, Exception]:
+        replies = await self._connection.send_all(commands)
+        return {
+            command: reply
+            for command, reply in zip(commands, replies, strict=True)
+            if isinstance(reply, Exception)
+            # A guard with no room for an item disarms itself, so it blocks no row.
+            and not (command[0] == "GUARD.ADD" and isinstance(reply, OutOfMemoryError))
+        }
+
+    async def _retry(self, live: list[Command], expired: list[Command]) -> set[Command]:
+        if expired:
+            log.error("gave up telling Redis of %d changes, such as %r", len(expired), expired[0])
+        return set(live).difference(await self._attempt(live))
