@@ -31,4 +31,9 @@ def _exempting(base: Any) -> type:
     def call_with_retry(self: Any, *args: Any, **kwargs: Any) -> Any:
         return base.call_with_retry(once if is_library_call.get() else self, *args, **kwargs)
 
-    return type(base.__name__, (base,), {"__slots__": (), "call_with_retry": call_with_retry})
+    async def await_with_retry(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return await call_with_retry(self, *args, **kwargs)
+
+    # An asyncio client discards a method that isn't declared async.
+    method = call_with_retry if base is redis.retry.Retry else await_with_retry
+    return type(base.__name__, (base,), {"__slots__": (), "call_with_retry": method})
