@@ -77,20 +77,29 @@ func (c Cache[K, V]) GetOrLoad(ctx context.Context, id K, load func(context.Cont
 		return none, err
 	}
 	r := c.newRead(id)
-	err := c.readShared(ctx, r, func(ctx context.Context, _ []K) (map[K]V, error) {
-		row, err := load(ctx, id)
+	// A hit takes nothing but this.
+	if !bypassed(ctx) && currentLoad(ctx) == nil && c.canAsk(ctx, r) {
+		c.take(ctx, r, c.Client.do(ctx, c.lockGet(r)...))
+	}
+	if r.state != answered {
+		if err := c.resolveShared(ctx, r, batchOfOne(load)); err != nil {
+			return none, err
+		}
+	}
+	if !r.found {
+		return none, ErrNotFound
+	}
+	return c.decode(r)
+}
+
+func batchOfOne[K ID, V any](load func(context.Context, K) (V, error)) loader[K, V] {
+	return func(ctx context.Context, ids []K) (map[K]V, error) {
+		row, err := load(ctx, ids[0])
 		if errors.Is(err, ErrNotFound) || errors.Is(err, sql.ErrNoRows) {
 			return nil, nil
 		}
-		return map[K]V{id: row}, err
-	})
-	if err == nil && !r.found {
-		err = ErrNotFound
+		return map[K]V{ids[0]: row}, err
 	}
-	if err != nil {
-		return none, err
-	}
-	return c.decode(r)
 }
 
 // GetOrLoadMany is [Cache.GetOrLoad] for many ids, with one call of the loader for those that miss.
@@ -126,16 +135,16 @@ func (c Cache[K, V]) GetOrLoadMany(ctx context.Context, ids []K, load func(conte
 	return rows, nil
 }
 
-// readShared resolves one read, or takes the answer of another caller in this process.
-func (c Cache[K, V]) readShared(ctx context.Context, r *read[K], load loader[K, V]) error {
+// resolveShared resolves one read, or takes the answer of another caller in this process.
+func (c Cache[K, V]) resolveShared(ctx context.Context, r *read[K], load loader[K, V]) error {
 	reads, deadline := []*read[K]{r}, c.deadline()
 	leave, err := c.enter(ctx, reads)
 	if err != nil {
 		return err
 	}
 	defer leave()
-	if bypassed(ctx) {
-		return c.resolve(ctx, reads, load, deadline, nil)
+	if bypassed(ctx) || r.token != 0 || r.state == failed {
+		return c.resolve(ctx, reads, load, deadline, func() {})
 	}
 
 	key := flightKey{r.key, c.Guard, c.NoStale}
@@ -154,6 +163,7 @@ func (c Cache[K, V]) readShared(ctx context.Context, r *read[K], load loader[K, 
 		return nil
 	}
 	asked := flight.asks.Add(1)
+	r.state = unasked
 	if err := c.resolve(ctx, reads, load, deadline, endTurn); err != nil {
 		return err
 	}
@@ -183,11 +193,8 @@ func (c Cache[K, V]) check() error {
 }
 
 func (c Cache[K, V]) newRead(id K) *read[K] {
-	return &read[K]{id: id, key: c.key(id)}
-}
-
-func (c Cache[K, V]) key(id K) string {
-	return c.Client.options.Prefix + c.Prefix + idText(id)
+	item := idText(id)
+	return &read[K]{id: id, item: item, key: c.Client.options.Prefix + c.Prefix + item}
 }
 
 func (c Cache[K, V]) deadline() time.Time {

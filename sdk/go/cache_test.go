@@ -50,6 +50,13 @@ func TestAnIDWithAStringMethodIsWrittenAsANumber(t *testing.T) {
 func TestJSONIsExact(t *testing.T) {
 	cache, rdb := newCache[string, any](t, redis.Options{})
 	equal(t, must(cache.GetOrLoad(t.Context(), "big", gives[any](1<<53+1))), json.Number("9007199254740993"))
+	type tree struct {
+		Children []*tree
+		Extra    map[string]any
+	}
+	trees := cacheguard.Cache[string, tree]{Client: cache.Client}
+	grown := must(trees.GetOrLoad(t.Context(), "tree", gives(tree{Extra: map[string]any{"n": 1<<53 + 1}})))
+	equal(t, grown.Extra["n"], json.Number("9007199254740993"))
 	ok(t, rdb.Set(t.Context(), "address", "12 Main Street", 0).Err())
 	_, err := cache.GetOrLoad(t.Context(), "address", gives[any](0))
 	equal(t, fmt.Sprint(err), `cacheguard: decoding "address": text follows the JSON value`)

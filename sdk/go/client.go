@@ -89,28 +89,35 @@ func (c *Client) Next(ctx context.Context, sequence string) (string, error) {
 	return fmt.Sprint(number), nil
 }
 
+// command makes a command that a cluster client routes by its first argument. A purge has no key,
+// but its tag leads to some primary.
+func command(ctx context.Context, args []any) *redis.Cmd {
+	cmd := redis.NewCmd(ctx, args...)
+	cmd.SetFirstKeyPos(1)
+	return cmd
+}
+
 func (c *Client) do(ctx context.Context, args ...any) *redis.Cmd {
-	return c.doAll(ctx, [][]any{args})[0]
+	cmd := command(ctx, args)
+	_ = c.redis.Process(ctx, cmd)
+	return cmd
 }
 
 // doAll runs commands in one trip to each node. Each reply has its own error.
-func (c *Client) doAll(ctx context.Context, commands [][]any) []*redis.Cmd {
-	cmds := make([]*redis.Cmd, len(commands))
+func (c *Client) doAll(ctx context.Context, commands [][]any) (replies []*redis.Cmd) {
+	switch len(commands) {
+	case 0:
+		return nil
+	case 1:
+		return append(replies, c.do(ctx, commands[0]...))
+	}
+	pipe := c.redis.Pipeline()
 	for i, args := range commands {
-		cmds[i] = redis.NewCmd(ctx, args...)
-		// A cluster client routes by this. A purge has no key, but its tag leads to some primary.
-		cmds[i].SetFirstKeyPos(1)
+		replies = append(replies, command(ctx, args))
+		_ = pipe.Process(ctx, replies[i])
 	}
-	if len(cmds) == 1 {
-		_ = c.redis.Process(ctx, cmds[0])
-	} else if len(cmds) > 1 {
-		pipe := c.redis.Pipeline()
-		for _, cmd := range cmds {
-			_ = pipe.Process(ctx, cmd)
-		}
-		_, _ = pipe.Exec(ctx)
-	}
-	return cmds
+	_, _ = pipe.Exec(ctx)
+	return replies
 }
 
 // park sends a command with WAIT. It returns nil if no connection could be spared before retryAt,

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"reflect"
+	"sync"
 )
 
 // Codec turns rows into bytes and back.
@@ -19,6 +21,10 @@ func (jsonCodec) Marshal(row any) ([]byte, error) { return json.Marshal(row) }
 
 // Unmarshal gives an untyped number as a [json.Number], since a float64 would round a large id.
 func (jsonCodec) Unmarshal(data []byte, row any) error {
+	// Only a Decoder can do that, but it takes longer.
+	if !isUntyped(reflect.TypeOf(row)) {
+		return json.Unmarshal(data, row)
+	}
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	decoder.UseNumber()
 	if err := decoder.Decode(row); err != nil {
@@ -28,6 +34,36 @@ func (jsonCodec) Unmarshal(data []byte, row any) error {
 		return errors.New("text follows the JSON value")
 	}
 	return nil
+}
+
+var untypedTypes sync.Map
+
+// isUntyped reports whether a type has an interface, such as any, anywhere in it.
+func isUntyped(t reflect.Type) bool {
+	untyped, known := untypedTypes.Load(t)
+	if !known {
+		untyped = hasInterface(t, map[reflect.Type]bool{})
+		untypedTypes.Store(t, untyped)
+	}
+	return untyped.(bool)
+}
+
+func hasInterface(t reflect.Type, seen map[reflect.Type]bool) bool {
+	if seen[t] {
+		return false
+	}
+	seen[t] = true
+	switch t.Kind() {
+	case reflect.Pointer, reflect.Slice, reflect.Array, reflect.Map:
+		return hasInterface(t.Elem(), seen)
+	case reflect.Struct:
+		for field := range t.Fields() {
+			if hasInterface(field.Type, seen) {
+				return true
+			}
+		}
+	}
+	return t.Kind() == reflect.Interface
 }
 
 func (c Cache[K, V]) codec() Codec {

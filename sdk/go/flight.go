@@ -7,8 +7,8 @@ import (
 	"sync/atomic"
 )
 
-// flight is the callers in this process that want one key. They take turns to ask the server. A
-// caller may reuse an answer only if it was asked for after the caller arrived: an earlier one may
+// flight is the callers in this process that wait for one key. They take turns to ask the server.
+// A caller may reuse an answer only if it was asked for after the caller arrived: an earlier one may
 // be from before a write that the caller has seen.
 type flight struct {
 	turn    chan struct{}

@@ -36,7 +36,7 @@ func (c Cache[K, V]) askGuardApart(ctx context.Context, reads []*read[K]) {
 			continue
 		}
 		if filter := c.filter(r.key); c.Client.apart(filter, r.key) && !c.Client.isDown(ctx, filter) {
-			asked, checks = append(asked, r), append(checks, []any{"GUARD.CHECK", filter, idText(r.id)})
+			asked, checks = append(asked, r), append(checks, []any{"GUARD.CHECK", filter, r.item})
 		}
 	}
 	for i, verdict := range c.Client.doAll(ctx, checks) {

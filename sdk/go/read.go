@@ -11,8 +11,9 @@ import (
 
 // read is one key on its way to an answer.
 type read[K ID] struct {
-	id  K
-	key string
+	id   K
+	item string // the id as text
+	key  string
 	answer
 	state state
 	token int64         // of the lease, while this read holds one
@@ -28,11 +29,13 @@ type answer struct {
 type state int
 
 const (
-	answered   state = iota
-	refreshing       // answered, and has a lease to reload
-	leased           // to be loaded and stored
-	uncached         // to be loaded only, as Redis is down or full
+	unasked state = iota
+	answered
+	refreshing // answered, and has a lease to reload
+	leased     // to be loaded and stored
+	uncached   // to be loaded only, as Redis is down or full
 	busy
+	failed
 )
 
 func keysOf[K ID](reads []*read[K]) []string {
@@ -51,22 +54,22 @@ func (c Cache[K, V]) resolve(ctx context.Context, reads []*read[K], load loader[
 		return err
 	}
 	defer c.abort(ctx, reads, 0)
-	c.ask(ctx, reads)
 	for pending := reads; ; {
+		c.ask(ctx, pending)
 		c.askGuardApart(ctx, pending)
 		var refreshes, misses, waiting []*read[K]
 		for _, r := range pending {
-			switch {
-			case r.err != nil:
+			switch r.state {
+			case failed:
 				return fmt.Errorf("cacheguard: reading %q: %w", r.key, r.err)
-			case r.state == refreshing:
+			case refreshing:
 				refreshes = append(refreshes, r)
-			case r.state == leased:
+			case leased:
 				onLease()
 				misses = append(misses, r)
-			case r.state == uncached:
+			case uncached:
 				misses = append(misses, r)
-			case r.state == busy:
+			case busy:
 				waiting = append(waiting, r)
 			}
 		}
@@ -91,13 +94,12 @@ func (c Cache[K, V]) resolve(ctx context.Context, reads []*read[K], load loader[
 	}
 }
 
-// ask sends each read without WAIT. A pipeline, unlike CACHE.MLOCKGET, may span slots.
+// ask sends the unasked reads, without WAIT. A pipeline, unlike CACHE.MLOCKGET, may span slots.
 func (c Cache[K, V]) ask(ctx context.Context, reads []*read[K]) {
-	asked, commands := make([]*read[K], 0, len(reads)), make([][]any, 0, len(reads))
+	var asked []*read[K]
+	var commands [][]any
 	for _, r := range reads {
-		if r.err = ctx.Err(); r.err != nil || c.Client.isDown(ctx, r.key) {
-			r.state = uncached
-		} else {
+		if r.state == unasked && c.canAsk(ctx, r) {
 			asked, commands = append(asked, r), append(commands, c.lockGet(r))
 		}
 	}
@@ -106,7 +108,17 @@ func (c Cache[K, V]) ask(ctx context.Context, reads []*read[K]) {
 	}
 }
 
-// wait parks on the first of some busy reads, and then asks for the others again.
+// canAsk otherwise puts the reason into the read.
+func (c Cache[K, V]) canAsk(ctx context.Context, r *read[K]) bool {
+	if err := ctx.Err(); err != nil {
+		r.state, r.err = failed, err
+	} else if c.Client.isDown(ctx, r.key) {
+		r.state = uncached
+	}
+	return r.state == unasked
+}
+
+// wait parks on the first of some busy reads. Those that it doesn't answer are to be asked again.
 func (c Cache[K, V]) wait(ctx context.Context, reads []*read[K], deadline time.Time) {
 	first := reads[0]
 	retryAt := time.Now().Add(min(first.pause, time.Until(deadline)))
@@ -119,19 +131,21 @@ func (c Cache[K, V]) wait(ctx context.Context, reads []*read[K], deadline time.T
 	if reply != nil && reply.Err() == nil {
 		c.take(ctx, first, reply)
 	}
-	if first.state == busy && first.err == nil {
-		// The server parks nobody during a back-off, or when it has too many waiters.
+	// The server parks nobody during a back-off, or when it has too many waiters.
+	if first.state == busy {
 		sleep(ctx, time.Until(retryAt))
-	} else {
-		reads = reads[1:]
 	}
-	c.ask(ctx, reads)
+	for _, r := range reads {
+		if r.state == busy {
+			r.state = unasked
+		}
+	}
 }
 
 func (c Cache[K, V]) lockGet(r *read[K]) []any {
-	args := append(make([]any, 0, 8), "CACHE.LOCKGET", r.key, "LEASE", millis(c.lease()))
+	args := append(make([]any, 0, 7), "CACHE.LOCKGET", r.key, "LEASE", millis(c.lease()))
 	if filter := c.filter(r.key); filter != "" && !c.Client.apart(filter, r.key) {
-		args = append(args, "GUARD", filter, idText(r.id))
+		args = append(args, "GUARD", filter, r.item)
 	}
 	if c.NoStale {
 		args = append(args, "NOSTALE")
@@ -145,10 +159,11 @@ func (c Cache[K, V]) lockGet(r *read[K]) []any {
 // take puts the reply to CACHE.LOCKGET into its read.
 func (c Cache[K, V]) take(ctx context.Context, r *read[K], reply *redis.Cmd) {
 	if err := reply.Err(); err != nil {
-		if r.state = uncached; ctx.Err() == nil && isOutage(err) {
+		if ctx.Err() == nil && isOutage(err) {
 			c.Client.noteOutage(r.key, err)
+			r.state = uncached
 		} else {
-			r.err = cmp.Or(ctx.Err(), err)
+			r.state, r.err = failed, cmp.Or(ctx.Err(), err)
 		}
 		return
 	}
@@ -168,6 +183,6 @@ func (c Cache[K, V]) take(ctx context.Context, r *read[K], reply *redis.Cmd) {
 	case isNumber && status == "busy":
 		r.state, r.pause = busy, time.Duration(number)*time.Millisecond
 	default:
-		r.err = fmt.Errorf("unexpected reply, with the status %q", status)
+		r.state, r.err = failed, fmt.Errorf("unexpected reply, with the status %q", status)
 	}
 }

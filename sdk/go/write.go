@@ -72,7 +72,7 @@ func (c Cache[K, V]) Invalidate(ctx context.Context, ids ...K) error {
 	}
 	changes := make([]change, len(ids))
 	for i, id := range ids {
-		changes[i] = change{name: "CACHE.INVALIDATE", key: c.key(id)}
+		changes[i] = change{name: "CACHE.INVALIDATE", key: c.newRead(id).key}
 	}
 	return c.Client.apply(ctx, changes)
 }
@@ -86,8 +86,8 @@ func (c Cache[K, V]) Add(ctx context.Context, ids ...K) error {
 	}
 	var adds []change
 	for _, id := range ids {
-		if filter := c.filter(c.key(id)); filter != "" {
-			adds = append(adds, change{guardAdd, filter, idText(id)})
+		if r := c.newRead(id); c.Guard != "" {
+			adds = append(adds, change{guardAdd, c.filter(r.key), r.item})
 		}
 	}
 	if !c.Client.deferChanges(ctx, adds) {

@@ -17,8 +17,8 @@ import (
 
 const (
 	hitKeys       = 1024
-	callsPerRound = 3200
-	rounds        = 21
+	callsPerRound = 1280
+	rounds        = 41
 )
 
 // timeHits prints, for each number of callers, the nanoseconds of a hit and of a GET with its decoding.
