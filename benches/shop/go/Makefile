@@ -1,6 +1,6 @@
 .PHONY: build
 build:
-	@../../../scripts/need.sh go
+	@$(NEED) go
 	go build -o build/shop .
 
 include ../../../sdk/go/lint.mk
