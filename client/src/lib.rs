@@ -21,7 +21,3 @@ pub use guard::Guard;
 pub use lock::{LockGuard, LockMode, LockOptions, Redlock};
 pub use redis;
 pub use sequence::{Period, Sequence, SequenceOptions};
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/client.md")]
-struct Manual;

@@ -72,6 +72,10 @@ impl Flights {
         }
     }
 
+    pub fn count(&self) -> usize {
+        self.0.lock().unwrap().len()
+    }
+
     /// Makes later callers start a new flight, so they don't wait for an invalidated load.
     pub fn forget(&self, key: &[u8]) {
         self.0.lock().unwrap().remove(key);
@@ -112,13 +116,12 @@ mod tests {
     #[test]
     fn a_flight_ends_when_its_own_last_guard_drops() {
         let (flights, key) = (Flights::default(), Bytes::from("k"));
-        let count = || flights.0.lock().unwrap().len();
         let forgotten = flights.join(&key);
         flights.forget(&key);
         let (first, second) = (flights.join(&key), flights.join(&key));
         drop((forgotten, first));
-        assert_eq!(count(), 1);
+        assert_eq!(flights.count(), 1);
         drop(second);
-        assert_eq!(count(), 0);
+        assert_eq!(flights.count(), 0);
     }
 }

@@ -87,7 +87,10 @@ impl Cache {
     }
 
     async fn send_queue(self) {
-        tokio::task::yield_now().await;
+        // Let other callers join. That costs a system call, which a lone caller is spared.
+        if self.0.flights.count() > 1 {
+            tokio::task::yield_now().await;
+        }
         let Queue { lookups, .. } = std::mem::take(&mut *self.0.lookups.lock().unwrap());
         // One command takes one filter and, in a cluster, one slot, which few keys share.
         let most = match self.connection().is_cluster() {

@@ -35,7 +35,7 @@ tokio::task_local! {
 static DEPENDENCIES: Mutex<BTreeMap<(usize, Bytes), Vec<Keys>>> = Mutex::new(BTreeMap::new());
 
 pub fn mode() -> Mode {
-    MODE.try_get().unwrap_or(Mode::Normal)
+    MODE.try_with(Mode::clone).unwrap_or(Mode::Normal)
 }
 
 pub fn transaction<F: Future>(transaction: F) -> impl Future<Output = F::Output> {
@@ -62,7 +62,7 @@ pub fn depend_on<'a>(
     connection: &Connection,
     keys: impl IntoIterator<Item = &'a Bytes>,
 ) -> Result<Option<Dependency>> {
-    let Ok(loading) = LOADING.try_get() else {
+    let Ok(loading) = LOADING.try_with(Keys::clone) else {
         return Ok(None);
     };
     let reading = identify(connection, keys);

@@ -1,6 +1,6 @@
 //! Requests, their routing by slot, and the policy for redirections and retries.
 
-use redis::{Cmd, Pipeline, Value, cmd};
+use redis::{Cmd, Pipeline, Value};
 use tokio::time::{Duration, Instant};
 
 use super::node::Node;
@@ -27,7 +27,9 @@ impl Request {
 
     /// A command whose first argument is its key.
     pub fn keyed(name: &str, key: impl AsRef<[u8]>) -> Self {
-        Self::new(&key, cmd(name)).arg(key.as_ref())
+        // Room for a read with its options, so that adding them reallocates nothing.
+        let command = Cmd::with_capacity(12, key.as_ref().len() + 128);
+        Self::new(&key, command).arg(name).arg(key.as_ref())
     }
 
     /// Appends an argument. `None` appends nothing.

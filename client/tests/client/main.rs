@@ -7,6 +7,7 @@ mod command;
 mod connection;
 mod local_cache;
 mod locks;
+mod manual;
 mod nesting;
 mod outages;
 mod reads;
