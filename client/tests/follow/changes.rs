@@ -124,6 +124,7 @@ fn a_commit_that_waits_for_a_replica_invalidates_when_it_is_visible() {
         false => ("", "master"),
     };
     let mut rig = Rig::users(plugin);
+    rig.restart_follower(&format!("{CONFIG}{TAG_BY_ID}"));
     let set = |setting| format!("SET GLOBAL rpl_semi_sync_{source}_{setting}");
     let settings = [
         "wait_point = AFTER_SYNC",
@@ -138,7 +139,10 @@ fn a_commit_that_waits_for_a_replica_invalidates_when_it_is_visible() {
     );
 }
 
-/// `update` changes user 1, and its commit hangs until `release` is run.
+pub const TAG_BY_ID: &str = "\ntags = ['of:{id}']\nsweep_tag = 'users'";
+
+/// `update` changes user 1, and its commit hangs until `release` is run. The follower's table has
+/// `TAG_BY_ID`.
 pub fn assert_invalidates_when_visible<D: Database + Sync>(
     rig: &mut Rig<D>,
     update: &str,
@@ -147,14 +151,19 @@ pub fn assert_invalidates_when_visible<D: Database + Sync>(
     let Rig {
         database, redis, ..
     } = rig;
-    let is_invalidated = |redis: &mut Client| redis.read("CACHE.GET user:1").status == "miss";
-    redis.ok("CACHE.SET user:1 0");
+    let is_invalidated = |redis: &mut Client| {
+        let reads = redis.pipeline(["CACHE.GET user:1", "CACHE.GET page"]);
+        reads.iter().all(|reply| reply.read().status == "miss")
+    };
+    let sets = ["CACHE.SET user:1 0", "CACHE.SET page 0 TAGS 1 of:1"];
+    let cache_old_row = |redis: &mut Client| sets.map(|set| redis.ok(set));
+    cache_old_row(redis);
     std::thread::scope(|scope| {
         let _release_even_after_a_failure = Defer(|| drop(database.rows(release)));
         scope.spawn(|| database.rows(update));
         eventually("the change is read", || is_invalidated(redis));
         assert_eq!(database.rows("SELECT n FROM users WHERE id = 1"), [["0"]]);
-        redis.ok("CACHE.SET user:1 0");
+        cache_old_row(redis);
     });
     eventually("the old row goes again", || is_invalidated(redis));
 }

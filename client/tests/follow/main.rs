@@ -8,6 +8,7 @@ mod outages;
 mod postgres;
 mod refusals;
 mod resyncs;
+mod tags;
 mod values;
 
 use std::fs;

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use testkit::{Postgres, Server, eventually, eventually_some, tempdir};
 
-use crate::changes::assert_invalidates_when_visible;
+use crate::changes::{TAG_BY_ID, assert_invalidates_when_visible};
 use crate::values::{assert_spelled_alike, table};
 use crate::{CONFIG, Database, Follower, KEPT, Rig, USERS, insert};
 
@@ -203,7 +203,7 @@ fn every_supported_type_gives_the_usual_text_whatever_the_databases_settings() {
 
 #[test]
 fn a_commit_that_waits_for_a_standby_invalidates_when_it_is_visible() {
-    let mut rig = Rig::<Postgres>::kept(KEPT);
+    let mut rig = Rig::<Postgres>::kept(&format!("{KEPT}{TAG_BY_ID}"));
     rig.database
         .sql("ALTER SYSTEM SET synchronous_standby_names = absent");
     rig.database.restart();

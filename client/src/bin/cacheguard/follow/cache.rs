@@ -4,16 +4,20 @@ use std::cell::RefCell;
 use std::collections::HashSet;
 use std::time::Duration;
 
+use cacheguard_client::redis::cmd;
 use cacheguard_client::{Connection, Error, Request};
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::Log;
 use super::changes::Changes;
+use super::config::LONGEST_TAG;
 use crate::pipeline;
 
 const ITEMS_PER_COMMAND: usize = 1000;
 /// Twice the usual size, so that a full batch of rows with one key each takes one round trip.
 const REQUESTS_PER_PIPELINE: usize = 2048;
+/// In a cluster each purge waits for the other nodes, and the heartbeats wait behind it.
+const PURGES_PER_CLUSTER_PIPELINE: usize = 128;
 /// A filter of the default size in each of 16,384 slots would take 200 MB.
 const NEW_SHARD_CAPACITY: u64 = 64;
 
@@ -37,7 +41,7 @@ impl Cache {
         }
     }
 
-    /// Returns once Redis has acknowledged the keys and the items.
+    /// Returns once Redis has acknowledged the items, the keys and the tags.
     pub async fn apply(&self, changes: &Changes) -> Result<(), Error> {
         let mut requests = Vec::with_capacity(changes.keys.len() + changes.items.len());
         for (filter, items) in &changes.items {
@@ -59,12 +63,31 @@ impl Cache {
                 .map(drop)
                 .or_else(|error| self.ignore_if_harmless(error, key))?;
         }
-        Ok(())
+        self.purge(&changes.tags).await
     }
 
     pub fn invalidation(&self, key: &[u8]) -> Request {
+        self.settling(Request::keyed("CACHE.INVALIDATE", key))
+    }
+
+    /// Call after invalidating the keys, since a page may be loaded from cached rows.
+    pub async fn purge(&self, tags: &HashSet<Vec<u8>>) -> Result<(), Error> {
+        // Any primary will do. Routing a tag as if it were a key makes them all work at once.
+        let purge = |tag| self.settling(Request::new(tag, cmd("CACHE.PURGE")).arg(tag));
+        // No entry has a tag that the server would refuse.
+        let valid = tags.iter().filter(|tag| tag.len() <= LONGEST_TAG);
+        let requests: Vec<_> = valid.map(purge).collect();
+        let size = match self.connection.is_cluster() {
+            true => PURGES_PER_CLUSTER_PIPELINE,
+            false => REQUESTS_PER_PIPELINE,
+        };
+        let outcomes = pipeline::batches(&self.connection, &requests, size).flat_map(stream::iter);
+        outcomes.map_ok(drop).try_collect().await
+    }
+
+    fn settling(&self, request: Request) -> Request {
         let settle_ms = Some(self.settle.as_millis() as u64).filter(|&ms| ms > 0);
-        Request::keyed("CACHE.INVALIDATE", key).option("SETTLE", settle_ms)
+        request.option("SETTLE", settle_ms)
     }
 
     /// Ignores the errors that leave nothing stale, so that one key can't stall the others: a key

@@ -1,4 +1,4 @@
-//! The invalidations, guard items and resyncs that a batch of log events calls for.
+//! The invalidations, purges, guard items and resyncs that a batch of log events calls for.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -21,6 +21,7 @@ pub type Resyncs = BTreeMap<usize, (ResyncScope, String)>;
 #[derive(Clone, Default)]
 pub struct Changes {
     pub keys: HashSet<Vec<u8>>,
+    pub tags: HashSet<Vec<u8>>,
     /// Items to add, by filter or shard.
     pub items: HashMap<Vec<u8>, Vec<Vec<u8>>>,
     /// Which keys of `items` are shards.
@@ -32,7 +33,7 @@ pub struct Changes {
 }
 
 impl Changes {
-    /// Records the keys and guard items of one changed row.
+    /// Records the keys, tags and guard items of one changed row.
     pub fn add_row(
         &mut self,
         table: &Table,
@@ -47,9 +48,12 @@ impl Changes {
                 self.add_item(guard, added);
             }
         }
-        for key in &table.keys {
-            for image in [old, new].into_iter().flatten() {
+        for image in [old, new].into_iter().flatten() {
+            for key in &table.keys {
                 self.keys.extend(key.render(image)?);
+            }
+            for tag in &table.tags {
+                self.tags.extend(tag.render(image)?);
             }
         }
         Ok(())
@@ -84,6 +88,7 @@ impl Changes {
 
     pub fn merge(&mut self, other: Self) {
         self.keys.extend(other.keys);
+        self.tags.extend(other.tags);
         self.shards.extend(other.shards);
         for (filter, items) in other.items {
             self.items.entry(filter).or_default().extend(items);

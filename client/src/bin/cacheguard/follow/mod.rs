@@ -45,16 +45,18 @@ const EXAMPLES: &str = r#"Example, for `cacheguard follow follow.toml`:
   [[table]]
   name = "users"
   keys = ["user:{id}", "user:email:{email:lower}"]
+  tags = ["team:{team_id}"]
+  sweep_tag = "users"
   guards = [{ filter = "users", item = "{id}" }]"#;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
-/// Keep keys and guards right as a MySQL, MariaDB or PostgreSQL database changes
+/// Keep keys, tags and guards right as a MySQL, MariaDB or PostgreSQL database changes
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// A TOML file that maps tables to keys and guards
+    /// A TOML file that maps tables to keys, tags and guards
     config: PathBuf,
     /// If Redis has no checkpoint at the start, trust the cache and the guards as they are
     #[arg(long)]

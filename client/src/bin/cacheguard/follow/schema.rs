@@ -15,7 +15,7 @@ use super::template::{Field, Pattern, Row, Unreadable};
 use super::value::Style;
 use crate::exit::Exit;
 
-/// One fingerprint for each key template and guard, over the columns that it reads, and one for
+/// One fingerprint for each key, tag and guard, over the columns that it reads, and one for
 /// each of a table's `versions`.
 pub type Rules = BTreeSet<u32>;
 
@@ -40,6 +40,9 @@ pub struct Table {
     /// The name as SQL takes it.
     pub quoted: String,
     pub keys: Vec<Pattern>,
+    pub tags: Vec<Pattern>,
+    /// What a sweep purges.
+    pub swept_tags: Vec<String>,
     pub guards: Vec<Guard>,
     /// Texts that change when the table changes in a way that the log doesn't show.
     pub versions: Vec<(String, ResyncScope)>,
@@ -101,11 +104,14 @@ impl Table {
             keys.iter().all(|key| !key.regex("").is_empty()),
             "a key that is only a text column can't be told from other keys: give it a prefix"
         );
+        let tags = wanted.tags.iter().map(|tag| tag.bind(&field));
         let guards = wanted.guards.iter().map(|guard| Guard::bind(guard, &field));
         Ok(Self {
             name: name.clone(),
             quoted,
             keys,
+            tags: tags.collect::<Result<_, _>>()?,
+            swept_tags: wanted.swept_tags(),
             guards: guards.collect::<Result<_, _>>()?,
             versions: Vec::new(),
             cascades: Vec::new(),
@@ -120,13 +126,19 @@ impl Table {
 
     fn rules(&self) -> impl Iterator<Item = (u32, ResyncScope)> {
         let keys = (self.keys.iter()).map(|key| (key.definition.clone(), ResyncScope::Keys));
+        let tags = (self.tags.iter().map(|tag| &tag.definition))
+            .chain(&self.swept_tags)
+            .map(|text| (format!("tag\0{text}"), ResyncScope::Keys));
         let guards = self.guards.iter().map(|guard| {
             let definitions = guard.patterns().map(|pattern| pattern.definition.as_str());
             let text = definitions.fold(guard.filter.clone(), |text, next| text + "\n" + next);
             (text, ResyncScope::KeysAndGuards)
         });
         let hash = |text| SipHasher13::new().hash(format!("{}\n{text}", self.name).as_bytes());
-        let texts = keys.chain(guards).chain(self.versions.iter().cloned());
+        let texts = keys
+            .chain(tags)
+            .chain(guards)
+            .chain(self.versions.iter().cloned());
         texts.map(move |(text, scope)| (hash(text) as u32, scope))
     }
 }

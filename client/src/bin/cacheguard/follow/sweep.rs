@@ -1,5 +1,7 @@
-//! Resyncs a table whose changed rows are unknown: invalidates all its keys, and disarms its
-//! guards.
+//! Resyncs a table whose changed rows are unknown: invalidates all its keys, purges the tags that
+//! cover it, and disarms its guards.
+
+use std::collections::HashSet;
 
 use cacheguard_client::redis::from_redis_value_ref;
 use cacheguard_client::{Connection, Error, Node, Request, slot};
@@ -20,11 +22,12 @@ const ENTRY_TYPE: &str = "cg-cached";
 /// Sweeps these tables on these primaries.
 pub async fn run(shared: &Shared<'_>, resyncs: &Resyncs, nodes: &[Node]) -> anyhow::Result<()> {
     let (Shared { cache, log, .. }, schema) = (shared, shared.schema());
-    let mut keys = Vec::new();
+    let (mut keys, mut tags) = (Vec::new(), HashSet::new());
     for (&at, (scope, reason)) in resyncs {
         let table = &schema.tables[at];
         log.write(format!("sweeping {}: {reason}", table.name));
         keys.extend(&table.keys);
+        tags.extend(table.swept_tags.iter().cloned().map(Vec::from));
         for guard in (table.guards.iter()).filter(|_| *scope == ResyncScope::KeysAndGuards) {
             disarm(&cache.connection, guard, nodes).await?;
             log.write(format!(
@@ -40,7 +43,7 @@ pub async fn run(shared: &Shared<'_>, resyncs: &Resyncs, nodes: &[Node]) -> anyh
         let count = invalidate(cache, &keys, nodes).await?;
         log.write(format!("swept {count} keys"));
     }
-    Ok(())
+    Ok(cache.purge(&tags).await?)
 }
 
 /// Disarms the guard's filters that live on these primaries, and voids rebuilds that are under way.

@@ -149,9 +149,10 @@ impl Needed {
 
     /// The log must have the table's changes, with the old value of each column in a template.
     fn add_for_log(&mut self, table: &Table, relations: &[Relation]) {
-        let in_keys = table.keys.iter().flat_map(|key| key.fields());
+        let patterns = table.keys.iter().chain(&table.tags);
+        let fields = patterns.flat_map(|pattern| pattern.fields());
         let mut used = table.guarded_columns();
-        used.extend(in_keys.map(|field| field.name.clone()));
+        used.extend(fields.map(|field| field.name.clone()));
         let is_enough = |identity: &Vec<String>| {
             !identity.is_empty() && used.iter().all(|name| identity.contains(name))
         };
