@@ -1,4 +1,4 @@
-//! The application's side: one cached read and one invalidation, written both ways.
+//! The application's side: a cached read, an invalidation and a purge, written both ways.
 
 use std::thread;
 use std::time::Duration;
@@ -9,6 +9,8 @@ use crate::database::{CONNECTIONS, Price, UnixMs, now_ms};
 
 pub const GUARD: &str = "known-rows";
 const DAY_MS: UnixMs = 86_400_000;
+/// On the plain side a tag is a set of keys, as in most frameworks.
+const DELETE_MEMBERS: &str = "redis.call('DEL', KEYS[1], unpack(redis.call('SMEMBERS', KEYS[1])))";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Side {
@@ -47,9 +49,19 @@ impl App {
 
     /// The row's price, from the cache or else from `load`.
     pub fn read(&mut self, key: &str, load: impl FnOnce() -> Option<Price>) -> Option<Price> {
+        self.read_tagged(key, None, load)
+    }
+
+    /// The same, for a value that a purge of `tag` ends.
+    pub fn read_tagged(
+        &mut self,
+        key: &str,
+        tag: Option<&str>,
+        load: impl FnOnce() -> Option<Price>,
+    ) -> Option<Price> {
         match self.side {
-            Side::Plain => self.read_plain(key, load),
-            Side::Cacheguard => self.read_guarded(key, load),
+            Side::Plain => self.read_plain(key, tag, load),
+            Side::Cacheguard => self.read_guarded(key, tag, load),
         }
     }
 
@@ -61,7 +73,20 @@ impl App {
         });
     }
 
-    fn read_plain(&mut self, key: &str, load: impl FnOnce() -> Option<Price>) -> Option<Price> {
+    /// Invalidates every value with this tag.
+    pub fn purge(&mut self, tag: &str) {
+        self.redis.ok(match self.side {
+            Side::Plain => cmd!["EVAL", DELETE_MEMBERS, 1, tag],
+            Side::Cacheguard => cmd!["CACHE.PURGE", tag],
+        });
+    }
+
+    fn read_plain(
+        &mut self,
+        key: &str,
+        tag: Option<&str>,
+        load: impl FnOnce() -> Option<Price>,
+    ) -> Option<Price> {
         let cached = self.redis.ok(cmd!["GET", cache_key(key)]);
         if !cached.is_nil() {
             return cached.text().parse().ok();
@@ -72,10 +97,18 @@ impl App {
         };
         let price = load()?;
         (self.redis).ok(cmd!["SET", cache_key(key), price, unit, time]);
+        if let Some(tag) = tag {
+            self.redis.ok(cmd!["SADD", tag, cache_key(key)]);
+        }
         Some(price)
     }
 
-    fn read_guarded(&mut self, key: &str, load: impl FnOnce() -> Option<Price>) -> Option<Price> {
+    fn read_guarded(
+        &mut self,
+        key: &str,
+        tag: Option<&str>,
+        load: impl FnOnce() -> Option<Price>,
+    ) -> Option<Price> {
         loop {
             let read = self.redis.read(self.lockget(key));
             match read.status.as_str() {
@@ -84,7 +117,9 @@ impl App {
                 "busy" => thread::sleep(Duration::from_millis(read.number as u64)),
                 _ => {
                     let price = load();
-                    self.redis.ok(self.report(key, read.token(), price));
+                    let mut report = self.report(key, read.token(), price);
+                    report.extend(tag.into_iter().flat_map(|tag| cmd!["TAGS", 1, tag]));
+                    self.redis.ok(report);
                     return price;
                 }
             }

@@ -23,8 +23,12 @@ pub struct Outcome {
 
 impl Answer {
     pub fn of(app: &mut App, database: &Database, key: &str, truth: Option<Price>) -> Self {
+        Self::timed(|| app.read(key, || database.price(key)), truth)
+    }
+
+    pub fn timed(read: impl FnOnce() -> Option<Price>, truth: Option<Price>) -> Self {
         let start = Instant::now();
-        let price = app.read(key, || database.price(key));
+        let price = read();
         Self {
             latency: start.elapsed(),
             wrong: price != truth,

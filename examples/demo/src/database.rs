@@ -20,7 +20,7 @@ const UPSERT: &str = "INSERT OR REPLACE INTO prices VALUES (?, ?, ?)";
 
 pub type Price = i64;
 pub type UnixMs = i64;
-type Query = (String, Sender<Option<Price>>);
+type Query = (Vec<String>, Sender<Option<Price>>);
 
 pub struct Database {
     dir: TempDir,
@@ -58,11 +58,16 @@ impl Database {
     }
 
     pub fn price(&self, key: &str) -> Option<Price> {
+        self.total(&[key.into()])
+    }
+
+    /// The sum of these rows' prices, in one query. `None` if one of them is missing.
+    pub fn total(&self, keys: &[String]) -> Option<Price> {
         self.queries.fetch_add(1, Relaxed);
         let in_flight = self.in_flight.fetch_add(1, Relaxed) + 1;
         self.most_in_flight.fetch_max(in_flight, Relaxed);
         let (reply, answer) = mpsc::channel();
-        let queued = self.queue.send((key.into(), reply));
+        let queued = self.queue.send((keys.into(), reply));
         queued.expect("the database runs");
         let price = answer.recv().expect("the database answers");
         self.in_flight.fetch_sub(1, Relaxed);
@@ -95,12 +100,16 @@ impl Database {
 
 fn serve(connection: &Connection, queries: &Mutex<Receiver<Query>>, delay: Duration) {
     let next = || queries.lock().expect("no holder panics").recv();
-    while let Ok((key, reply)) = next() {
-        let price = (connection.prepare_cached(SELECT))
+    let price = |key: &String| -> Option<Price> {
+        (connection.prepare_cached(SELECT))
             .and_then(|mut select| select.query_row((key, now_ms()), |row| row.get(0)))
-            .optional();
+            .optional()
+            .expect("SQLite answers")
+    };
+    while let Ok((keys, reply)) = next() {
+        let total = keys.iter().map(price).sum();
         thread::sleep(delay);
-        let answered = reply.send(price.expect("SQLite answers"));
+        let answered = reply.send(total);
         answered.expect("the caller waits");
     }
 }

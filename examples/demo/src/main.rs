@@ -1,4 +1,4 @@
-//! Four bad moments for a database, each played with plain cache-aside and with cacheguard.
+//! Five bad moments for a database, each played with plain cache-aside and with cacheguard.
 //!
 //! `app.rs` is the part that an application would write. `IO_THREADS` sets the server's
 //! `io-threads`, and `REPLICAS` attaches that many replicas, which must end with the same data.

@@ -22,20 +22,31 @@ const EVENINGS_MS: [UnixMs; 4] = [2_000, 6_000, 20_000, 90_000];
 
 pub fn play(server: &Server, _: &[String]) -> Report {
     let keys = keys::numbered(KEYS);
+    let busy_reads = || (server.client().info("cacheguard")).int("cacheguard_reads_busy");
+    let busy_before = busy_reads();
     let [plain, guarded] = both_sides(server, |side| {
         let attempt = |evening_ms| night(server, side, &keys, evening_ms);
         let outcome = EVENINGS_MS.into_iter().find_map(attempt);
         outcome.expect("the cache is warm before midnight")
     });
+    let turned_away = busy_reads() - busy_before;
+    // Shown, but no promise: on a busy machine it measures the machine.
+    let p99_ratio = guarded.p99.div_duration_f64(plain.p99);
     Report {
         story: format!(
             "4. At midnight all of {KEYS} cached prices end, and {READERS} readers ask for \
              {READS} of them. A query takes {DELAY:?}."
         ),
-        promises: vec![(
-            format!("at most the budget of {CONNECTIONS} queries at once"),
-            guarded.most_at_once <= CONNECTIONS,
-        )],
+        promises: vec![
+            (
+                format!("at most the budget of {CONNECTIONS} queries at once"),
+                guarded.most_at_once <= CONNECTIONS,
+            ),
+            (
+                format!("readers queue, and none is turned away (p99: {p99_ratio:.2}x plain)"),
+                turned_away == 0,
+            ),
+        ],
         plain,
         guarded,
     }

@@ -1,5 +1,6 @@
 //! The scenes. Each plays the same load on both sides.
 
+mod category;
 mod flood;
 mod hot_key;
 mod midnight;
@@ -12,7 +13,13 @@ use crate::report::Report;
 
 type Scene = fn(&Server, &[String]) -> Report;
 
-pub const ALL: [Scene; 4] = [hot_key::play, flood::play, race::play, midnight::play];
+pub const ALL: [Scene; 5] = [
+    hot_key::play,
+    flood::play,
+    race::play,
+    midnight::play,
+    category::play,
+];
 
 /// Plain first. Each side starts with an empty cache.
 fn both_sides<T>(server: &Server, play: impl Fn(Side) -> T) -> [T; 2] {
