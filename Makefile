@@ -19,8 +19,8 @@ LINTED := $(wildcard sdk/*/Makefile benches/shop/*/Makefile)
 
 .PHONY: module reference command run demo help
 .PHONY: fuzz chaos memcheck
-.PHONY: test test-tools test-servers test-databases test-large test-rates test-upgrade test-package
 .PHONY: lint test-languages test-language-rust test-language-php lint-languages lint-php
+.PHONY: test test-tools test-servers test-databases test-large test-rates test-upgrade test-package test-monitoring
 .PHONY: bench bench-quick bench-report package install
 
 module: ## Build the module (the default)
@@ -77,6 +77,11 @@ test-upgrade: ## Upgrade a primary and its replica from the last release, under 
 test-package: module command ## Try the tarball, make install, and builds from a git URL
 	@$(NEED) redis-server git
 	cargo test --locked --workspace --test package -- --ignored
+
+test-monitoring: ## Try the alert rules and the dashboard's queries on a real Prometheus
+	@$(NEED) compiler libclang redis-server
+	tools=$$(scripts/prometheus.sh) && PATH="$$tools:$$PATH" \
+		cargo test --locked --workspace --test client monitoring:: -- --ignored
 
 fuzz: CASES ?= 1000000
 fuzz: module ## Try damaged payloads and commands on a release build [CASES=1000000] [SEED=1]
@@ -152,17 +157,18 @@ bench-report: ## Run every row, and rewrite docs/benchmarks.md and docs/speed.sv
 package: module command ## Build the release tarball
 	rm -rf "$(STAGE)/$(PACKAGE)"
 	mkdir -p "$(STAGE)/$(PACKAGE)"
-	cp "$(MODULE)" "$(RELEASE)/cacheguard" LICENSE packaging/cacheguard.conf "$(STAGE)/$(PACKAGE)"
+	cp -R "$(MODULE)" "$(RELEASE)/cacheguard" LICENSE packaging/cacheguard.conf packaging/monitoring "$(STAGE)/$(PACKAGE)"
 	tar -czf "$(STAGE)/$(PACKAGE).tar.gz" -C "$(STAGE)" "$(PACKAGE)"
 	@echo "$(STAGE)/$(PACKAGE).tar.gz"
 
 # Under sudo there is often no Cargo: then it installs what `make module command` built.
-install: ## Install the module, the command and a sample config [PREFIX=/usr/local] [DESTDIR=]
+install: ## Install the module, the command, a sample config and the monitoring files [PREFIX=/usr/local] [DESTDIR=]
 	@if command -v cargo >/dev/null; then $(MAKE) --no-print-directory module command; fi
-	install -d "$(DESTDIR)$(PREFIX)/bin" "$(DESTDIR)$(PREFIX)/lib" "$(DESTDIR)$(PREFIX)/share/cacheguard"
+	install -d "$(DESTDIR)$(PREFIX)/bin" "$(DESTDIR)$(PREFIX)/lib" "$(DESTDIR)$(PREFIX)/share/cacheguard/monitoring"
 	install -m 755 "$(MODULE)" "$(DESTDIR)$(PREFIX)/lib"
 	install -m 755 "$(RELEASE)/cacheguard" "$(DESTDIR)$(PREFIX)/bin"
 	install -m 644 LICENSE "$(DESTDIR)$(PREFIX)/share/cacheguard"
+	install -m 644 packaging/monitoring/* "$(DESTDIR)$(PREFIX)/share/cacheguard/monitoring"
 	sed 's|^loadmodule .*|loadmodule "$(PREFIX)/lib/$(notdir $(MODULE))"|' packaging/cacheguard.conf \
 		>"$(DESTDIR)$(PREFIX)/share/cacheguard/cacheguard.conf"
 

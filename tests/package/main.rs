@@ -64,7 +64,13 @@ fn the_tarball_works_outside_the_checkout() {
         .arg(tarball));
 
     let names = run(Command::new("ls").env("LC_ALL", "C").arg(dir.path()));
-    let expected = ["LICENSE", "cacheguard", "cacheguard.conf", &library()];
+    let expected = [
+        "LICENSE",
+        "cacheguard",
+        "cacheguard.conf",
+        &library(),
+        "monitoring",
+    ];
     assert_eq!(Vec::from_iter(names.lines()), expected);
     let server = Server::builder().module(dir.path().join(library())).start();
     assert_readme_runs(&server);
@@ -82,6 +88,11 @@ fn an_installation_staged_in_destdir_works_from_its_prefix() {
     assert!(!prefix.exists());
     fs::rename(stage.join(prefix.strip_prefix("/").unwrap()), &prefix).unwrap();
 
+    assert!(
+        prefix
+            .join("share/cacheguard/monitoring/alerts.yml")
+            .exists()
+    );
     let server = server_including(&prefix.join("share/cacheguard/cacheguard.conf"));
     assert_readme_runs(&server);
     assert_command_runs(&prefix.join("bin/cacheguard"), &server);

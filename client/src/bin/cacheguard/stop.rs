@@ -1,4 +1,4 @@
-//! Catches the signals that stop `load` and `follow`.
+//! Catches the signals that stop `load`, `follow` and `status --listen`.
 
 use tokio::signal::unix::{SignalKind, signal};
 

@@ -1,8 +1,10 @@
 //! The `cacheguard` command, as a script sees it.
 
+mod exporter;
 mod failover;
 #[cfg(target_os = "linux")]
 mod lock;
+mod monitoring;
 mod options;
 mod status;
 

@@ -2,7 +2,7 @@
 
 use cacheguard_client::slot::{self, Shards};
 use serde_json::json;
-use testkit::{Server, cmd, eventually, eventually_some};
+use testkit::{Cluster, Server, cmd, eventually, eventually_some};
 
 use super::*;
 
@@ -125,4 +125,86 @@ fn a_guard_that_finds_itself_wrong_fails_the_check() {
         (status, &report["guards"][0]["faults"]),
         (1, &json!({"a row was missing": 1}))
     );
+}
+
+#[test]
+fn prefixes_are_summed_over_a_cluster_and_ranked() {
+    let cluster = Cluster::start();
+    let mut client = cluster.client();
+    let mut load = |key: &str, value: &str, pause_ms| {
+        let read = client.ok(format!("CACHE.LOCKGET {key} LEASE 600000 MINFRESH 900000"));
+        std::thread::sleep(std::time::Duration::from_millis(pause_ms));
+        client.ok(format!(
+            "CACHE.FILL {key} {} {value} PX 600000",
+            read.read().token()
+        ));
+    };
+    (0..30).for_each(|id| load(&format!("user:{id}"), "row", 0));
+    load("report:1", "old", 50);
+    load("report:1", "new", 50);
+
+    let (_, report) = report(&cluster.url(), "");
+    let row = |at: usize| ["prefix", "loads", "silent_changes"].map(|f| &report["prefixes"][at][f]);
+    assert_eq!(
+        json!([row(0), row(1)]),
+        json!([["user", 30, 0], ["report", 2, 1]])
+    );
+    assert_eq!(report["silent_changes"], 1);
+    let mean_ms = |at: usize| {
+        let field = |name| report["prefixes"][at][name].as_f64().unwrap();
+        field("load_ms") / field("loads")
+    };
+    assert!(mean_ms(1) >= 49.0);
+    let slowest = if mean_ms(1) > mean_ms(0) {
+        "report"
+    } else {
+        "user"
+    };
+    let text = expect(0, &mut cacheguard(&cluster.url(), "status")).stdout;
+    let first_of = |title| {
+        let row = text.split_once(title).unwrap().1.lines().nth(1).unwrap();
+        row.split(' ').next().unwrap()
+    };
+    assert_eq!(
+        ["BUSIEST", "SLOWEST", "MOST SILENT"].map(first_of),
+        ["user", slowest, "report"]
+    );
+}
+
+#[test]
+fn any_prefix_is_shown_as_text_of_its_own() {
+    let server = Server::start();
+    let mut client = server.client();
+    let mut hit =
+        |key: &[u8]| client.pipeline([cmd!["CACHE.SET", key, "v"], cmd!["CACHE.GET", key]]);
+    let cases: [(&[u8], &str); 9] = [
+        (b"\x1b[2J:1", r"\u{1b}[2J"),
+        (b"\xfe:1", r"\xfe"),
+        (b"\xff:1", r"\xff"),
+        (br"\xff:1", r"\\xff"),
+        (b"a:1", "a"),
+        (b"a :1", r"a\x20"),
+        ("\u{202e}a:1".as_bytes(), r"\u{202e}a"),
+        ("用户:1".as_bytes(), "用户"),
+        (b"no-colon", ":none"),
+    ];
+    cases.iter().for_each(|(key, _)| drop(hit(key)));
+    let text = expect(0, &mut cacheguard(&server.url(), "status")).stdout;
+    assert!(
+        text.contains(cases[0].1) && !text.contains('\x1b'),
+        "{text}"
+    );
+    (0..300).for_each(|number| drop(hit(format!("p{number}:1").as_bytes())));
+    let (_, report) = report(&server.url(), "");
+    for label in cases.map(|(_, label)| label).into_iter().chain([":other"]) {
+        let rows = report["prefixes"].as_array().unwrap();
+        assert!(rows.iter().any(|row| row["prefix"] == label), "{label}");
+    }
+}
+
+#[test]
+fn a_user_who_may_not_read_the_prefixes_gets_the_rest() {
+    let server = Server::with("--user check on >pw ~* +info +scan +cacheguard.followers");
+    let (status, report) = report(&server.url().replace("//", "//check:pw@"), "");
+    assert_eq!((status, &report["prefixes"]), (0, &json!([])));
 }

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use cacheguard_client::{Error, Node, Result, redis::cmd};
-use futures_util::future::try_join_all;
+
+/// The fields of `INFO cacheguard`, less their prefix.
+pub type Info = BTreeMap<String, u64>;
 
 #[derive(serde::Serialize)]
 pub struct Counters {
@@ -18,21 +20,17 @@ pub struct Counters {
     pub waiters: u64,
     pub leases: u64,
     pub locks: u64,
-    /// Every counter, by its name in `INFO` less the prefix.
-    pub info: BTreeMap<String, u64>,
+    /// Reloads that found another value, though nothing had invalidated the key.
+    pub silent_changes: u64,
+    pub info: Info,
 }
 
 impl Counters {
-    pub async fn gather(primaries: &[Node]) -> Result<Self> {
-        let mut info = BTreeMap::new();
-        let of_each = try_join_all(primaries.iter().map(read)).await?;
-        for (name, count) in of_each.into_iter().flatten() {
-            *info.entry(name).or_default() += count;
+    pub fn sum<'a>(of_each: impl Iterator<Item = &'a Info>) -> Self {
+        let mut info = Info::new();
+        for (name, count) in of_each.flatten() {
+            *info.entry(name.clone()).or_default() += count;
         }
-        Ok(Self::from_info(info))
-    }
-
-    fn from_info(info: BTreeMap<String, u64>) -> Self {
         let count = |name: &str| info.get(name).copied().unwrap_or(0);
         let reads = |statuses: &[&str]| {
             statuses
@@ -53,18 +51,19 @@ impl Counters {
             waiters: count("waiters"),
             leases: count("leases"),
             locks: count("locks"),
+            silent_changes: count("silent_changes"),
             info,
         }
     }
 }
 
-async fn read(node: &Node) -> Result<Vec<(String, u64)>> {
+pub async fn read(node: &Node) -> Result<Info> {
     let section: String = node.query(cmd("INFO").arg("cacheguard")).await?;
     let counter = |line: &str| {
         let (name, count) = line.strip_prefix("cacheguard_")?.split_once(':')?;
         Some((name.to_owned(), count.parse().ok()?))
     };
-    let counters: Vec<_> = section.lines().filter_map(counter).collect();
+    let counters: Info = section.lines().filter_map(counter).collect();
     if counters.is_empty() {
         let address = node.to_string();
         return Err(Error::NoModule { address });

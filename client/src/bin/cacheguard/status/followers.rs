@@ -2,9 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use cacheguard_client::Node;
-use futures_util::future::try_join_all;
-
 use crate::followers::{Heartbeat, LAG_LIMIT};
 
 /// One follower's row of the report, from the primary that has the worst news of it.
@@ -27,13 +24,12 @@ pub enum State {
     Down,
 }
 
-pub async fn gather(primaries: &[Node]) -> anyhow::Result<Vec<Follower>> {
-    let of_each = try_join_all(primaries.iter().map(Heartbeat::fetch_all)).await?;
-    let mut heartbeats: Vec<_> = of_each.into_iter().flatten().collect();
+pub fn sum_up<'a>(heartbeats: impl Iterator<Item = &'a Heartbeat>) -> Vec<Follower> {
+    let mut heartbeats: Vec<_> = heartbeats.collect();
     heartbeats.sort_by_key(|last| (last.age >= LAG_LIMIT, last.lag + last.age));
     // The last of each name stays.
-    let worst: BTreeMap<_, _> = heartbeats.iter().map(|last| (&last.name, last)).collect();
-    Ok(worst.into_values().map(Follower::from).collect())
+    let worst: BTreeMap<_, _> = heartbeats.iter().map(|&last| (&last.name, last)).collect();
+    worst.into_values().map(Follower::from).collect()
 }
 
 impl From<&Heartbeat> for Follower {

@@ -15,8 +15,23 @@ const KEYS_PER_SCAN: usize = 1000;
 
 type Key = Vec<u8>;
 
+/// A guard to inspect.
+#[derive(Clone)]
+pub struct Guard {
+    pub key: Key,
+    layout: Layout,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Layout {
+    Single,
+    Sharded,
+    /// It is tried as a single filter, then as a sharded guard.
+    Unknown,
+}
+
 /// One guard's row of the report.
-#[derive(Default, serde::Serialize)]
+#[derive(Clone, Default, serde::Serialize)]
 pub struct Health {
     pub name: String,
     /// Whether every one of its filters blocks.
@@ -82,28 +97,35 @@ impl Health {
     }
 }
 
-/// Inspects these guards. Each name is tried as a single filter, then as a sharded guard.
-pub async fn named(connection: &Connection, names: &[String]) -> anyhow::Result<Vec<Health>> {
-    let mut guards = Vec::new();
-    for name in names.iter().map(String::as_bytes) {
-        let mut health = Health::of(connection, name, &[name.into()]).await?;
-        if health.is_missing()
+impl Guard {
+    pub fn named(name: &str) -> Self {
+        Self {
+            key: name.into(),
+            layout: Layout::Unknown,
+        }
+    }
+
+    pub async fn inspect(&self, connection: &Connection) -> anyhow::Result<Health> {
+        let name = &self.key;
+        if self.layout == Layout::Sharded {
+            return Health::of_shards(connection, name, &Shards::new(name)?).await;
+        }
+        let single = Health::of(connection, name, std::slice::from_ref(name)).await?;
+        if self.layout == Layout::Unknown
+            && single.is_missing()
             && let Ok(shards) = Shards::new(name)
         {
             let sharded = Health::of_shards(connection, name, &shards).await?;
-            health = if sharded.is_missing() {
-                health
-            } else {
-                sharded
-            };
+            if !sharded.is_missing() {
+                return Ok(sharded);
+            }
         }
-        guards.push(health);
+        Ok(single)
     }
-    Ok(guards)
 }
 
-/// Scans the primaries for filters, and inspects them all.
-pub async fn discover(connection: &Connection, primaries: &[Node]) -> anyhow::Result<Vec<Health>> {
+/// Scans the primaries for filters. In order of name.
+pub async fn discover(primaries: &[Node]) -> anyhow::Result<Vec<Guard>> {
     let mut families = BTreeMap::<Option<Key>, BTreeSet<Key>>::new();
     for node in primaries {
         let mut scan = Scan::new(node, ("TYPE", "cg-filter"), KEYS_PER_SCAN);
@@ -116,14 +138,12 @@ pub async fn discover(connection: &Connection, primaries: &[Node]) -> anyhow::Re
     }
     let mut guards = Vec::new();
     for (family, filters) in families {
-        if let Some(name) = family.filter(|_| filters.len() >= FEWEST_SHARDS) {
-            guards.push(Health::of_shards(connection, &name, &Shards::new(&name)?).await?);
-            continue;
-        }
-        for filter in filters {
-            guards.push(Health::of(connection, &filter, std::slice::from_ref(&filter)).await?);
-        }
+        let (keys, layout) = match family.filter(|_| filters.len() >= FEWEST_SHARDS) {
+            Some(name) => ([name].into(), Layout::Sharded),
+            None => (filters, Layout::Single),
+        };
+        guards.extend(keys.into_iter().map(|key| Guard { key, layout }));
     }
-    guards.sort_by(|a, b| a.name.cmp(&b.name));
+    guards.sort_by(|a, b| a.key.cmp(&b.key));
     Ok(guards)
 }
