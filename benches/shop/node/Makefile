@@ -14,4 +14,5 @@ lint: build
 	prettier --check . && eslint --config "$(SDK)/eslint.config.mjs"
 
 $(PACKAGES): package-lock.json
+	@../../../scripts/need.sh node
 	npm ci --no-audit --no-fund

@@ -34,19 +34,18 @@ export class Cache {
 
   /** Returns the row, or null if there is none. On a miss one caller loads it, in one process. */
   getOrLoad<T>(key: string, loader: Loader<T>, options?: ReadOptions<T>): Promise<T | null> {
-    const row = options
-      ? this.#readWith(options, (reader) => reader.one(key, loader))
-      : this.#reader.one(key, loader);
-    return row as Promise<T | null>;
+    const row = this.#readerFor(options).one(key, loader);
+    return abortable(row, options?.signal) as Promise<T | null>;
   }
 
   /** Returns a row or null for each key. The loader gets the misses together. */
   getOrLoadMany<T>(
     keys: readonly string[],
     loader: BatchLoader<T>,
-    options: ReadOptions<T> = {},
+    options?: ReadOptions<T>,
   ): Promise<(T | null)[]> {
-    return this.#readWith(options, (reader) => reader.many(keys, loader)) as Promise<(T | null)[]>;
+    const rows = this.#readerFor(options).many(keys, loader);
+    return abortable(rows, options?.signal) as Promise<(T | null)[]>;
   }
 
   /**
@@ -81,11 +80,13 @@ export class Cache {
   async next(sequence: string): Promise<string> {
     const name = this.#connection.name(sequence);
     const number = await this.#connection.send(name, ["SEQ.NEXT", name]);
-    if (typeof number === "string" || Number.isSafeInteger(number)) return String(number);
-    throw new RangeError(`${quote(name)} is past 2^53: set stringNumbers on the ioredis client`);
+    if (typeof number !== "number" || Number.isSafeInteger(number)) return String(number);
+    throw new RangeError(
+      `${quote(name)} is past 2^53: use stringNumbers in ioredis, or node-redis 6`,
+    );
   }
 
-  async #readWith<T, R>(options: ReadOptions<T>, read: (reader: Reader) => Promise<R>): Promise<R> {
-    return await abortable(read(new Reader(this.#shared, options as ReadOptions)), options.signal);
+  #readerFor<T>(options: ReadOptions<T> | undefined): Reader {
+    return options ? new Reader(this.#shared, options as ReadOptions) : this.#reader;
   }
 }

@@ -11,7 +11,7 @@ export interface RedisClient {
 
 export type Command = [name: string, ...args: Encoded[]];
 
-/** Sends a command to the primary that has `key`. Strings in the reply are buffers if `binary`. */
+/** Sends a command to the primary that has `key`. With `binary`, the reply's strings are buffers. */
 export type Send = (key: string, command: Command, binary?: boolean) => Promise<unknown>;
 
 /** An extra connection to one node. It never reconnects, and doesn't keep the process alive. */
@@ -45,6 +45,7 @@ interface IoRedis {
   isCluster?: boolean;
   status: string;
   stream?: Socket;
+  commandQueue?: { length: number };
   condition?: { select: number };
   slots: (string[] | undefined)[];
   nodes(): IoRedis[];
@@ -59,12 +60,13 @@ interface IoRedis {
 
 function ioredis(redis: IoRedis): Client {
   const isCluster = redis.isCluster === true;
-  // ioredis knows only built-in commands' keys, and would pick a node at random. So `call` gets
-  // a stand-in for the client, which names the key of the command that `call` has built.
+  // ioredis knows only built-in commands' keys, and would pick a node at random. So `call` gets a
+  // stand-in for the client, which names the key of the command that `call` has built. That also
+  // skips auto-pipelining, which has the same fault.
   const routedBy = (key: string) => ({
     options: {},
     sendCommand: (command: object) =>
-      redis.sendCommand(Object.assign(command, { getKeys: () => [key] })),
+      redis.sendCommand(isCluster ? Object.assign(command, { getKeys: () => [key] }) : command),
   });
   const address = (key: string) =>
     isCluster
@@ -78,8 +80,13 @@ function ioredis(redis: IoRedis): Client {
     address,
     isClosed: () => redis.status === "end",
     send(key, command, binary) {
-      const target = isCluster ? routedBy(key) : redis;
-      return binary ? redis.callBuffer.apply(target, command) : redis.call.apply(target, command);
+      // Commands that callers send in one tick share a system call.
+      const { stream } = redis;
+      if (redis.commandQueue?.length && stream?.writableCorked === 0) {
+        stream.cork();
+        process.nextTick(() => stream.uncork());
+      }
+      return redis[binary ? "callBuffer" : "call"].apply(routedBy(key), command);
     },
     dedicated(key) {
       const node = isCluster ? nodeAt(address(key)) : redis;
@@ -90,7 +97,6 @@ function ioredis(redis: IoRedis): Client {
         retryStrategy: null,
         sentinelRetryStrategy: null,
         failoverDetector: false,
-        enableAutoPipelining: false,
         enableReadyCheck: false,
         commandTimeout: undefined,
         socketTimeout: undefined,
@@ -115,6 +121,7 @@ interface NodeRedis {
   duplicate(options: object): NodeRedis;
   on(event: string, listener: () => unknown): unknown;
   connect(): Promise<unknown>;
+  withTypeMapping(mapping: object): NodeRedis;
   unref(): void;
   destroy(): void;
   // Of a cluster.
@@ -134,6 +141,9 @@ const AS_BYTES = { typeMapping: { ...AS_TEXT.typeMapping, ["$".charCodeAt(0)]: B
 function nodeRedis(redis: NodeRedis): Client {
   const isCluster = redis.nodeClient !== undefined;
   const isSentinel = redis.getMasterNode !== undefined;
+  // Options for each command would double what a hit costs. Version 5 ignores this, though, so
+  // any string in a reply may be a buffer, and any integer a number.
+  const text = redis.withTypeMapping(AS_TEXT.typeMapping);
   const primary = (key: string) => redis.slots[slotOf(key)]?.master;
   const nodeOf = (key: string) =>
     redis.nodeClient?.(primary(key)) ??
@@ -145,10 +155,10 @@ function nodeRedis(redis: NodeRedis): Client {
     address: (key) => JSON.stringify(isCluster ? primary(key)?.address : redis.getMasterNode?.()),
     isClosed: () => !redis.isOpen,
     send(key, command, binary) {
-      const options = binary ? AS_BYTES : AS_TEXT;
-      if (isCluster) return redis.sendCommand(key, false, command, options);
-      if (isSentinel) return redis.sendCommand(false, command, options);
-      return redis.sendCommand(command, options);
+      const options = binary ? AS_BYTES : undefined;
+      if (isCluster) return text.sendCommand(key, false, command, options);
+      if (isSentinel) return text.sendCommand(false, command, options);
+      return text.sendCommand(command, options);
     },
     async dedicated(key) {
       const node = await nodeOf(key);

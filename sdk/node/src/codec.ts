@@ -13,13 +13,13 @@ export function encodeJson(row: unknown): string {
   return text;
 }
 
-// Spelled out, since V8 then skips through the text several characters at a time.
-const SIXTEEN_DIGITS = new RegExp("\\d".repeat(16));
+/** Every integer with fewer digits is exact. */
+const UNSAFE_DIGITS = 16;
 const STRINGS_AND_NUMBERS = /"[^"\\]*(?:\\.[^"\\]*)*"|\d[\d.eE+-]*/g;
 
 /** Refuses an integer that `JSON.parse` would round, such as a 64-bit id stored from Java. */
 export function decodeJson(text: string): unknown {
-  if (SIXTEEN_DIGITS.test(text)) {
+  if (hasLongNumber(text)) {
     for (const [token] of text.matchAll(STRINGS_AND_NUMBERS)) {
       if (/^\d+$/.test(token) && String(Number(token)) !== token) {
         throw new RangeError(`the cached integer ${token} doesn't fit a number; use another codec`);
@@ -27,4 +27,18 @@ export function decodeJson(text: string): unknown {
     }
   }
   return JSON.parse(text);
+}
+
+/** Looks back from every 16th character, which costs a hit less than a regular expression. */
+function hasLongNumber(text: string): boolean {
+  for (let start = 0, at = UNSAFE_DIGITS - 1; at < text.length;) {
+    const code = text.charCodeAt(at);
+    if (code < 48 || code > 57) {
+      start = at + 1;
+      at += UNSAFE_DIGITS;
+    } else if (at-- === start) {
+      return true;
+    }
+  }
+  return false;
 }

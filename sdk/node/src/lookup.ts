@@ -5,9 +5,11 @@ import type { Encoded } from "./codec.js";
 import type { Connection } from "./connection.js";
 import { OutageError, quote } from "./errors.js";
 import { Lease } from "./lease.js";
-import { checkAtLeast, type ReadOptions } from "./options.js";
+import { option, type ReadOptions } from "./options.js";
 import { slotOf } from "./slot.js";
 
+/** The server's default, which a hit then needn't carry. */
+const DEFAULT_LEASE_MS = 3000;
 const MAX_KEYS_PER_COMMAND = 1000;
 
 /** One key of a read, and what was last learned about it. */
@@ -31,12 +33,12 @@ export class Lookup {
 
   constructor(
     private readonly connection: Connection,
-    private readonly options: Omit<ReadOptions, "tags">,
+    private readonly options: Pick<ReadOptions, "noStale" | "guard" | "budget" | "lease">,
     private readonly binary: boolean,
   ) {
-    const { lease = 3000, noStale, budget } = options;
-    this.leaseMs = checkAtLeast(1, "lease", lease);
-    this.#args = ["LEASE", String(lease)];
+    const { lease, noStale, budget } = options;
+    this.leaseMs = lease ?? DEFAULT_LEASE_MS;
+    this.#args = option("LEASE", lease);
     if (noStale) this.#args.push("NOSTALE");
     if (budget) this.#args.push("BUDGET", budget.name, String(budget.limit));
   }
@@ -100,7 +102,7 @@ export class Lookup {
     if (!guard || !lease || value !== undefined || this.#inlineGuard(entry)) return;
     // On an error the read passes, as it does when the guard is missing.
     const verdict = await this.connection.send(guard[0], ["GUARD.CHECK", ...guard]).catch(() => "");
-    if (verdict !== "blocked") return;
+    if (String(verdict) !== "blocked") return;
     entry.value = null;
     entry.lease = undefined;
     await lease.abort();
@@ -156,9 +158,11 @@ export class Lookup {
 
   #command(entry: Entry): Command {
     const guard = this.#inlineGuard(entry);
-    return guard
-      ? ["CACHE.LOCKGET", entry.name, "GUARD", guard[0], guard[1], ...this.#args]
-      : ["CACHE.LOCKGET", entry.name, ...this.#args];
+    // In lower case, which saves ioredis from converting it several times.
+    const command: Command = ["cache.lockget", entry.name];
+    if (guard) command.push("GUARD", guard[0], guard[1]);
+    for (const arg of this.#args) command.push(arg);
+    return command;
   }
 
   /** The entry's guard, if one command may name both it and the key. */

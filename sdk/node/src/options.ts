@@ -35,7 +35,7 @@ export interface ReadOptions<T = unknown> {
   guard?: Guard;
   /** At most `limit` loads under this name at once, on each Redis node. */
   budget?: { name: string; limit: number };
-  /** How long the loader of a dead process holds up others. Default 3,000. */
+  /** How long the loader of a dead process holds up others. The default is the server's. */
   lease?: number;
   /** How long to wait for others before failing with `BusyError`. Default 10,000. */
   wait?: number;

@@ -29,7 +29,6 @@ export interface Shared {
 /** Reads with one set of options. */
 export class Reader {
   readonly #connection: Connection;
-  readonly #options: ReadOptions;
   readonly #codec: Codec | undefined;
   readonly #lookup: Lookup;
   readonly #waitMs: number;
@@ -39,33 +38,30 @@ export class Reader {
     private readonly shared: Shared,
     private readonly call: ReadOptions = {},
   ) {
-    const given = <K extends keyof ReadOptions & keyof CacheOptions>(name: K) =>
-      call[name] ?? shared.defaults[name];
-    // Spelled out, since copying objects with a spread would cost a hit more than all the rest.
-    this.#options = {
-      ttl: given("ttl"),
-      absentTtl: given("absentTtl"),
-      stale: given("stale"),
-      noStale: given("noStale"),
-      jitter: given("jitter"),
-      guard: given("guard"),
-      budget: given("budget"),
-      lease: given("lease"),
+    const { connection, defaults } = shared;
+    // Spelled out, since merging objects with a spread would cost a hit more than all the rest.
+    const options = {
+      noStale: call.noStale ?? defaults.noStale,
+      guard: call.guard ?? defaults.guard,
+      budget: call.budget ?? defaults.budget,
+      lease: call.lease ?? defaults.lease,
     };
-    this.#connection = shared.connection;
-    this.#codec = shared.defaults.codec;
-    this.#lookup = new Lookup(shared.connection, this.#options, this.#codec !== undefined);
-    this.#waitMs = checkAtLeast(0, "wait", given("wait") ?? 10_000);
-    this.#variant = (this.#options.noStale ? "!" : " ") + (this.#options.guard?.name ?? "");
+    this.#connection = connection;
+    this.#codec = defaults.codec;
+    this.#lookup = new Lookup(connection, options, defaults.codec !== undefined);
+    this.#waitMs = call.wait ?? defaults.wait ?? 10_000;
+    this.#variant = (options.noStale ? "!" : " ") + (options.guard?.name ?? "");
   }
 
   /** Reads a key, or shares the read of another caller in this process. */
   async one(key: string, loader: Loader<unknown>, deadline?: number): Promise<unknown> {
+    checkAtLeast(0, "wait", this.#waitMs);
     const entry = this.#lookup.entry(key);
     if (this.#inTransaction([entry])) return (await loader()) ?? null;
     const { flights } = this.shared;
     const arrived = logicalTime();
-    for (let ahead; (ahead = flights.get(entry.name));) {
+    // A loader joins no flight: in an outage, that may be waiting for the loader's own turn to end.
+    for (let ahead; (ahead = flights.get(entry.name)) && !this.#connection.scopes.current();) {
       deadline ??= performance.now() + this.#waitMs;
       // Out of time, it still asks Redis once for itself.
       if (msUntil(deadline) === 0) break;
@@ -105,6 +101,7 @@ export class Reader {
   }
 
   async many(keys: readonly string[], loader: BatchLoader<unknown>): Promise<unknown[]> {
+    checkAtLeast(0, "wait", this.#waitMs);
     const entries = [...new Set(checkList("keys", keys))].map((key) => this.#lookup.entry(key));
     const load = (missing: string[]) => checkRows(missing, loader);
     if (this.#inTransaction(entries) && keys.length > 0) {
@@ -121,8 +118,9 @@ export class Reader {
       const mine = left.filter((it) => it.value === undefined && (it.lease ?? outages.has(it)));
       // Its own leases come first, or two batches could wait for each other.
       if (mine.length > 0) await this.#load(mine, load, [...outages.values()][0]);
-      for (const { key, value } of left)
+      for (const { key, value } of left) {
         if (value !== undefined) rows.set(key, this.#decode(value));
+      }
       const key = left.find(({ value }) => value === undefined)?.key;
       if (key !== undefined && mine.length === 0) {
         // Whoever loads this key probably loads the others too, so one wait does for all.
@@ -228,8 +226,10 @@ export class Reader {
   }
 
   #fillOptions(row: unknown, key: string): string[] {
-    const { ttl, absentTtl, stale, jitter } = this.#options;
-    const tags = [this.shared.defaults.tags, this.call.tags]
+    const { defaults } = this.shared;
+    const { ttl = defaults.ttl, absentTtl = defaults.absentTtl } = this.call;
+    const { stale = defaults.stale, jitter = defaults.jitter } = this.call;
+    const tags = [defaults.tags, this.call.tags]
       .flatMap((tags = []) => checkList("tags", typeof tags === "function" ? tags(row, key) : tags))
       .map((tag) => this.#connection.name(tag));
     const lifetime =
@@ -246,7 +246,7 @@ export class Reader {
   /** Every caller decodes a copy of its own, so a miss gives just what a hit would. */
   #decode(value: Encoded | null): unknown {
     if (value === null) return null;
-    return this.#codec ? this.#codec.decode(Buffer.from(value)) : decodeJson(value as string);
+    return this.#codec ? this.#codec.decode(Buffer.from(value)) : decodeJson(value.toString());
   }
 }
 

@@ -3,7 +3,8 @@
 import { setTimeout } from "node:timers/promises";
 
 const TICK_MS = 50;
-const deadlines = new Set<Deadline>();
+/** An array, since a `Set` that changes with every command keeps the garbage collector busy. */
+const deadlines: Deadline[] = [];
 let ticker: NodeJS.Timeout | undefined;
 
 /**
@@ -12,28 +13,32 @@ let ticker: NodeJS.Timeout | undefined;
  */
 export class Deadline {
   ticksLeft: number;
+  index: number;
 
   constructor(
     ms: number,
     readonly expire: () => void,
   ) {
-    this.ticksLeft = ms / TICK_MS + 1;
-    deadlines.add(this);
+    this.ticksLeft = Math.ceil(ms / TICK_MS) + 1;
+    this.index = deadlines.push(this) - 1;
     ticker ??= setInterval(tick, TICK_MS).unref();
   }
 
   /** False if it has expired already. */
   cancel(): boolean {
-    return deadlines.delete(this);
+    if (deadlines[this.index] !== this) return false;
+    const last = deadlines.pop() as Deadline;
+    if (last !== this) deadlines[(last.index = this.index)] = last;
+    return true;
   }
 }
 
 function tick(): void {
-  if (deadlines.size === 0) {
+  if (deadlines.length === 0) {
     clearInterval(ticker);
     ticker = undefined;
   }
-  for (const deadline of deadlines) {
+  for (const deadline of [...deadlines]) {
     if (--deadline.ticksLeft <= 0 && deadline.cancel()) deadline.expire();
   }
 }

@@ -63,7 +63,7 @@ for (const [name, connect] of Object.entries(clients)) {
         const waiting = new Cache(redis).getOrLoad("a", unexpected);
         await eventually("it waited", info("blocked_clients", 1));
         load.finish("of database 3");
-        assert.equal(await waiting, "of database 3");
+        assert.deepEqual(await Promise.all([waiting, load.read]), Array(2).fill("of database 3"));
       });
       await eventually("all were closed", info("connected_clients", 1));
     });
@@ -90,8 +90,10 @@ for (const [name, connect] of Object.entries(clients)) {
 
     test("JSON with an integer that would be rounded is an error", async (t) => {
       const cache = await open(t);
-      await server.admin.set("a", '{"id":9007199254740993}');
-      await assert.rejects(cache.getOrLoad("a", unexpected), /9007199254740993/);
+      for (let offset = 0; offset < 34; offset++) {
+        await server.admin.set("a", `${" ".repeat(offset)}9007199254740993`);
+        await assert.rejects(cache.getOrLoad("a", unexpected), /9007199254740993/);
+      }
       const exact = ['"9007199254740993', Number.MAX_SAFE_INTEGER, 0.1 + 0.2, 1e20];
       assert.deepEqual(await cache.getOrLoad("b", () => exact), exact);
     });
@@ -210,6 +212,14 @@ for (const [name, connect] of Object.entries(clients)) {
     });
   });
 }
+
+test("in an outage, a loader can read a key that another caller is queued to load", async () => {
+  const neverConnected = createClient({ url: server.url });
+  const cache = new Cache(neverConnected, { fallbackLoads: 1, onError: () => undefined });
+  const inner = () => cache.getOrLoad("inner", () => "row");
+  const outer = cache.getOrLoad("outer", inner);
+  assert.deepEqual(await Promise.all([outer, inner()]), ["row", "row"]);
+});
 
 test("a number past 2^53 is exact, or an error that says what to set", async (t) => {
   const [plain, exact] = [new Redis(server.url), new Redis(server.url, { stringNumbers: true })];

@@ -32,6 +32,7 @@ before(async () => {
   // The page builds in a checkout. A copy keeps that from pulling files from under other tests.
   const copy = { recursive: true, verbatimSymlinks: true, preserveTimestamps: true };
   cpSync(source, join(project, "cacheguard/sdk/node"), copy);
+  cpSync(join(source, "../../scripts"), join(project, "cacheguard/scripts"), copy);
   run("sh", "-ec", snippets("sh"));
   rmSync(join(project, "cacheguard"), { recursive: true });
   const tools = ["ioredis", "redis", "typescript", "@types/node"].map((name) => {
