@@ -25,6 +25,10 @@ missing_packages() {
     setsid) have setsid || echo util-linux ;;
     script) have script || echo bsdutils ;;
     python) python3 -c 'import ensurepip' 2>/dev/null || echo python3-venv ;;
+    java)
+        have javac || echo default-jdk-headless
+        have mvn || echo maven
+        ;;
     node) have npm || echo npm ;;
     go)
         have go || echo golang-go
