@@ -27,7 +27,7 @@ pub const SECTION: Section = Section {
     name: "shop",
     title: "The shop",
     method: "Four processes serve 200,000 products in 500 categories from PostgreSQL, with lifetimes \
-        of 60 s. Each variant gets a new database and a new Redis, then the same requests at 300 a \
+        of 60 s. Each variant gets a new database and a new Redis, then the same requests at 200 a \
         second: 25 s to warm up, and a minute that counts. 75% read a product (Zipf 0.99), 10% a \
         random id that doesn't exist and 10% a random category's page; 5% change a price (Zipf \
         too). The most wanted products are those on the pages. A relay adds 5 ms to each statement \

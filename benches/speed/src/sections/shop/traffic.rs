@@ -13,8 +13,8 @@ pub const PRODUCTS: u64 = 200_000;
 pub const CATEGORIES: u64 = 500;
 /// Every product's, in `examples/shop/seed.sql`.
 pub const FIRST_PRICE: u64 = 1000;
-/// Requests a second.
-pub const RATE: usize = 300;
+/// Requests a second. The slowest variant then keeps about one core busy.
+pub const RATE: usize = 200;
 const ZIPF_EXPONENT: f64 = 0.99;
 /// The most requests in flight. Any more start late, which counts in their latency.
 const SENDERS: usize = 128;
