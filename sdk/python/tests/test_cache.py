@@ -45,6 +45,23 @@ def test_many_tasks_share_a_small_pool(client, redis_url):
     assert client.dbsize() == 50
 
 
+def test_a_read_that_is_cancelled_at_any_step_strands_no_lease(client, redis_url):
+    async def main():
+        async with redis.asyncio.from_url(redis_url) as pool:
+            cache = AsyncCache(pool, lease=1000, wait=30)
+            for steps in range(40):
+                key = str(steps)
+                read = asyncio.create_task(cache.get_or_load(key, asyncio.Event().wait))
+                for _ in range(steps):
+                    await asyncio.sleep(0)
+                read.cancel()
+                with pytest.raises(asyncio.CancelledError):
+                    await read
+                assert await cache.get_or_load(key, lambda: asyncio.sleep(0, 1)) == 1
+
+    asyncio.run(main())
+
+
 def test_a_binary_codec_works_with_decoded_replies(client):
     cache = Cache(client, codec=pickle)
     assert cache.get_or_load("a", lambda: {b"\xff"}) == {b"\xff"}

@@ -52,6 +52,7 @@ class Connection:
         if not self.is_cluster:  # which never retries a command that names its node
             exempt_library_calls(client)
         settings = client.get_connection_kwargs()
+        self._decodes = settings.get("decode_responses")
         pool = getattr(client, "connection_pool", None)
         size = getattr(pool, "max_connections", None) or settings.get("max_connections") or 100
         is_shared = any(
@@ -75,9 +76,11 @@ class Connection:
                     reply = self._client.execute_command(
                         *command, NEVER_DECODE=True, target_nodes=node
                     )
-                else:
+                elif self._decodes:
                     reply = self._client.execute_command(*command, NEVER_DECODE=True)
-                return await self.runtime.resolve(reply) if self.runtime.is_async else reply
+                else:  # any option costs a hit some time
+                    reply = self._client.execute_command(*command)
+                return await reply if self.runtime.is_async else reply
             except exceptions.MaxConnectionsError:
                 deadline = deadline or time.monotonic() + POOL_WAIT
                 if time.monotonic() > deadline:

@@ -3,6 +3,7 @@
 import contextlib
 import secrets
 import time
+from typing import Any
 
 from ._connection import ERRORS, Command, Connection, is_outage
 from ._errors import BusyError, LockLostError, log
@@ -42,8 +43,8 @@ class Lock:
             await self._wait_for_grant(command)
         except BusyError:
             raise
-        except BaseException:  # the grant may have been on its way
-            self._runtime.spawn(self._connection.send_all([("LOCK.RELEASE", *self._holder)]))
+        except BaseException:  # ends a wait, or a hold whose reply was lost
+            self._runtime.spawn(self._send_release())
             raise
         self._runtime.spawn(self._watch())
 
@@ -52,11 +53,11 @@ class Lock:
         while True:
             asked = time.monotonic()
             try:
-                fence = await self._connection.park(command, deadline - asked)
+                fence = await self._ask(command, deadline - asked)
                 if fence and time.monotonic() - asked > self._ttl / 3:
                     # The ttl began at some point in that wait. Asking again restarts it.
                     asked = time.monotonic()
-                    fence = await self._connection.send(command)
+                    fence = await self._ask(command, 0)
             except ERRORS as error:
                 if not is_outage(error) or time.monotonic() >= deadline:
                     raise
@@ -67,6 +68,13 @@ class Lock:
                 if time.monotonic() >= deadline:
                     raise BusyError(f"the lock {self._holder[0]!r} is held by someone else")
             await self._runtime.sleep(max(asked + RETRY_EVERY - time.monotonic(), 0))
+
+    async def _ask(self, command: Command, seconds: float) -> Any:
+        waiting = self._connection.park(command, seconds)
+        return await self._runtime.shield(waiting, lambda fence: self._send_release())
+
+    async def _send_release(self) -> Any:
+        return (await self._connection.send_all([("LOCK.RELEASE", *self._holder)]))[0]
 
     async def _watch(self) -> None:
         """Give notice of a loss. Renewals run apart, so that one that hangs can't delay it."""
@@ -96,7 +104,7 @@ class Lock:
         is_lost = self.lost
         self._is_released = not is_lost
         self._ended.set()
-        [reply] = await self._connection.send_all([("LOCK.RELEASE", *self._holder)])
+        reply = await self._send_release()
         if isinstance(reply, Exception):
             log.warning("the lock %r is left to run out: %s", self._holder[0], reply)
         if (is_lost or reply == 0) and not is_failing:

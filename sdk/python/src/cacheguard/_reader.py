@@ -64,8 +64,13 @@ class Reader:
                 # Asked here rather than in _fetch, which would make a hit slower.
                 command, asked = self._lockget(key, options), _tick()
                 try:
-                    is_down = self._connection.down and self._connection.is_down(command[1])
-                    reply = None if is_down else await self._connection.send(command)
+                    if self._connection.down and self._connection.is_down(command[1]):
+                        reply = None
+                    else:
+                        reply = await self._runtime.shield(
+                            self._connection.send(command),
+                            lambda reply: self._give_back({key: reply}),
+                        )
                 except ERRORS as error:
                     reply = error
                 if type(reply) is list and reply[0] == b"hit":
@@ -90,7 +95,8 @@ class Reader:
         keys = list(dict.fromkeys(keys))
         with self._refusing_cycles(keys):
             asked = _tick()
-            answers = await self._fetch(await self._ask(keys, options), asked, loader, options)
+            replies = await self._runtime.shield(self._ask(keys, options), self._give_back)
+            answers = await self._fetch(replies, asked, loader, options)
         rows = ((key, answers[key][0]) for key in keys)
         return {key: self._codec.loads(data) for key, data in rows if data is not None}
 
@@ -145,30 +151,37 @@ class Reader:
         deadline = deadline or time.monotonic() + options["wait"]
         answers: dict[str, Answer] = {}
         while True:
-            answers |= await self._act(replies, asked, loader, options, deadline)
+            answers |= (new := await self._act(replies, asked, loader, options, deadline))
             busy = [key for key in replies if key not in answers]
             if not busy:
                 return answers
+            if not new and time.monotonic() >= deadline:  # our own load may have used the time
+                raise BusyError(f"{busy[0]!r} is still being loaded")
             asked = _tick()
-            replies = {busy[0]: await self._wait(busy[0], options, deadline)}
-            replies |= await self._ask(busy[1:], options)
+            replies = await self._runtime.shield(
+                self._wait(busy, options, deadline), self._give_back
+            )
 
-    async def _wait(self, key: str, options: ReadOptions, deadline: float) -> Any:
-        """Wait in the server for a reply other than `busy`."""
-        command = (*self._lockget(key, options), "POOLED")
-        while True:
-            began = time.monotonic()
-            try:
-                reply = await self._connection.park(command, deadline - began)
-            except ERRORS as error:
-                return error
-            if reply[0] != b"busy":
-                return reply
-            now = time.monotonic()
-            if now >= deadline:
-                raise BusyError(f"{key!r} is still being loaded")
-            # Sleeps only if the caller wasn't parked, as in a back-off or with a full pool.
-            await self._runtime.sleep(max(min(began + reply[2] / 1000, deadline) - now, 0))
+    async def _wait(self, keys: list[str], options: ReadOptions, deadline: float) -> dict[str, Any]:
+        """Wait in the server for the first key, and then ask for the others again."""
+        command, began = (*self._lockget(keys[0], options), "POOLED"), time.monotonic()
+        try:
+            reply = await self._connection.park(command, deadline - began)
+        except ERRORS as error:
+            reply = error
+        match reply:
+            case [b"busy", _, pause_ms]:
+                # Sleeps only if the caller wasn't parked, as in a back-off or with a full pool.
+                until = min(began + pause_ms / 1000, deadline)
+                await self._runtime.sleep(max(until - time.monotonic(), 0))
+        return {keys[0]: reply} | await self._ask(keys[1:], options)
+
+    async def _give_back(self, replies: dict[str, Any]) -> None:
+        """Abort the leases that came after their caller was cancelled."""
+        reads = {key: reply for key, reply in replies.items() if type(reply) is list}
+        await self._leases.abort(
+            {k: r[2] for k, r in reads.items() if r[0] in (b"load", b"refresh")}
+        )
 
     async def _act(
         self,

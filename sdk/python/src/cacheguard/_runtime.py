@@ -9,7 +9,7 @@ import contextlib
 import contextvars
 import threading
 import time
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any, Protocol, TypeVar
 
 T = TypeVar("T")
@@ -56,9 +56,9 @@ class Threads:
         start = contextvars.copy_context().run
         threading.Thread(target=start, args=(run, work), name="cacheguard", daemon=True).start()
 
-    async def shield(self, work: Work[T]) -> T:
-        """Finish the work even if the caller is cancelled."""
-        return await work
+    def shield(self, work: Work[T], undo: Callable[[T], Work[Any]] | None = None) -> Work[T]:
+        """Finish the work even if the caller is cancelled, and then give its result to `undo`."""
+        return work
 
 
 class Tasks:
@@ -70,15 +70,7 @@ class Tasks:
         self._running: set[asyncio.Task[Any]] = set()  # the loop holds tasks only weakly
 
     async def resolve(self, result: Any) -> Any:
-        task = asyncio.current_task()
-        assert task
-        cancels = task.cancelling()
-        value = await result
-        # Python 3.11's wait_for, which redis-py uses, can swallow a cancellation. Ask again.
-        if task.cancelling() > cancels:
-            task.uncancel()
-            task.cancel()
-        return value
+        return await result
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
@@ -101,8 +93,29 @@ class Tasks:
         task.add_done_callback(self._running.discard)
         return task
 
-    async def shield(self, work: Work[T]) -> T:
-        return await asyncio.shield(self.spawn(work))
+    async def shield(self, work: Work[T], undo: Callable[[T], Work[Any]] | None = None) -> T:
+        # Not asyncio.shield, which would cost every hit one more turn of the loop.
+        async def finish() -> T:
+            try:
+                return await work
+            finally:
+                if not done.done():
+                    done.set_result(None)
+
+        async def clean_up() -> None:
+            with contextlib.suppress(Exception):  # nobody is left to hear of it
+                result = await task
+                if undo:
+                    await undo(result)
+
+        done = asyncio.get_running_loop().create_future()
+        task = asyncio.create_task(finish())
+        try:
+            await done
+        except asyncio.CancelledError:
+            self.spawn(clean_up())
+            raise
+        return task.result()
 
 
 Runtime = Threads | Tasks

@@ -20,10 +20,10 @@ from ._cache import in_transaction, state
 from ._model import MAX_CHANGED_ROWS, CachedModel, Row, registry
 
 _sql = functools.partial(re.compile, flags=re.IGNORECASE | re.DOTALL)
-_SELECT = _sql(r"\s*SELECT\b[^;]*+;?\s*$")
+_SELECT = _sql(r"[\s(]*SELECT\b[^;]*+;?\s*$")
 _BEGIN = _sql(r"\s*(BEGIN|START\s+TRANSACTION)\b")
 _END = _sql(r"(^|;)\s*(COMMIT|END|ROLLBACK|ABORT)(\s+(WORK|TRANSACTION))?\s*;?\s*$")
-_CHANGES = _sql(r"\b((?<!FOR )UPDATE|DELETE|TRUNCATE|ALTER|DROP)\b")
+_CHANGES = _sql(r"\b((?<!FOR )(?<!FOR NO KEY )UPDATE|DELETE|TRUNCATE|ALTER|DROP)\b")
 _INSERTS = _sql(
     r"\b(INSERT|MERGE|LOAD|RENAME|ATTACH|EXCHANGE|REPLACE(?!\s*\()|COPY(?!\s*\()(?=.*\bFROM\b))\b"
 )
@@ -195,8 +195,8 @@ def _write_rows(cached: CachedModel[Any], writer: Any, run: Callable[[], Any]) -
             with _intercepting(db, (cached.table, execute_returning)):
                 result = run()
         except BaseException:
-            if not in_transaction(db) and not db.is_usable():  # it may have committed
-                cached.changed_all(db, inserted=False)
+            if not in_transaction(db) and db.connection and not db.is_usable():
+                cached.changed_all(db, inserted=False)  # it may have committed
             raise
         old_keys = {row[pk] for row in old}
         if returning:

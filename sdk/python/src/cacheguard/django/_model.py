@@ -232,7 +232,10 @@ class CachedModel(Generic[M]):
             return False
         if isinstance(field, (models.CharField, models.TextField)):
             db = connections[self.using]
-            is_loose = "citext" in (field.db_type(db) or "") or field.db_collation
+            is_loose = "citext" in (field.db_type(db) or "") or field.db_collation not in (
+                None,
+                "C",
+            )
             if db.vendor == "mysql":
                 return (field.db_collation or "").endswith(("0900_bin", "nopad_bin"))
             return not is_loose
