@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::error::{CommandResult, Error};
 use super::server::RedisStr;
-use super::spec::{Arg, ArgType, CommandSpec, NUMKEYS};
+use super::spec::{Arg, ArgType, CommandSpec, NUMKEYS, word_id};
 
 impl Arg {
     #[inline]
@@ -39,11 +39,14 @@ impl Arg {
         }
     }
 
-    fn is_called(&self, word: &[u8]) -> bool {
-        self.word.as_bytes().eq_ignore_ascii_case(word)
+    /// Its bit in `Options::present`. Others may share it.
+    #[inline(always)]
+    fn bit(&self) -> u64 {
+        1 << (self.id % 61)
     }
 
     /// How many arguments follow its word, if a part that repeats does so `repeats` times.
+    #[inline]
     fn values(&self, repeats: usize) -> usize {
         match self.kind {
             ArgType::Flag => 0,
@@ -117,6 +120,7 @@ impl<'a, T: RedisStr> Args<'a, T> {
     pub fn options(self) -> CommandResult<Options<'a, T>> {
         let mut options = Options {
             spec: self.spec,
+            present: 0,
             given: SmallVec::new(),
         };
         let (all, spec) = (self.all, self.spec);
@@ -124,32 +128,39 @@ impl<'a, T: RedisStr> Args<'a, T> {
             self.read_options(&mut options)?;
         }
         if all.len() > 1
-            && let Some(word) = spec.key_word()
+            && let Some(option) = spec.key_option()
         {
-            options.require_unambiguous(all, word)?;
+            options.require_unambiguous(all, option)?;
         }
         Ok(options)
     }
 
+    #[inline(always)]
     fn read_options(mut self, options: &mut Options<'a, T>) -> CommandResult {
         while let Some(word) = self.rest.split_off_first() {
             let given = self.option(word.bytes())?;
             if let Some(earlier) = options.given.iter().find(|other| other.slot == given.slot) {
                 return Err(Error::clash(earlier.option.word, given.option.word));
             }
+            options.present |= given.option.bit();
             options.given.push(given);
         }
         Ok(())
     }
 
+    #[inline(always)]
     fn option(&mut self, word: &[u8]) -> CommandResult<Given<'a, T>> {
-        let mut slots = self.spec.options().enumerate();
-        let (slot, option) = slots
-            .find_map(|(slot, declared)| {
-                let mut alternatives = declared.alternatives().iter();
-                Some((slot, alternatives.find(|option| option.is_called(word))?))
-            })
-            .ok_or_else(|| Error::UnknownOption(word.into()))?;
+        let found = word_id(word).filter(|&id| id != 0).and_then(|id| {
+            self.spec
+                .args
+                .iter()
+                .enumerate()
+                .find_map(|(slot, declared)| {
+                    let mut alternatives = declared.alternatives().iter();
+                    Some((slot, alternatives.find(|option| option.id == id)?))
+                })
+        });
+        let (slot, option) = found.ok_or_else(|| Error::UnknownOption(word.into()))?;
         let repeats = match (option.kind, self.rest.first()) {
             // The option says itself how many follow.
             (ArgType::Block([count, Arg { repeats: true, .. }]), Some(text))
@@ -179,6 +190,8 @@ struct Given<'a, T> {
 
 pub struct Options<'a, T> {
     spec: &'static CommandSpec,
+    /// Rules out most options that weren't given, with no search.
+    present: u64,
     given: SmallVec<[Given<'a, T>; 4]>,
 }
 
@@ -186,8 +199,9 @@ impl<'a, T: RedisStr> Options<'a, T> {
     /// A key spec finds an option's key after the first argument, past the command's first, that
     /// equals the option's word as a C string. If that is anything but the option itself, ACLs and
     /// the cluster have checked the wrong key.
-    fn require_unambiguous(&self, all: &[&T], word: &'static str) -> CommandResult {
-        let option = self.given.iter().find(|given| given.option.word == word);
+    #[inline(always)]
+    fn require_unambiguous(&self, all: &[&T], option: &Arg) -> CommandResult {
+        let (word, option) = (option.word, self.find(option));
         let from_option_on = option.map_or(0, |given| 1 + given.values.len() + given.followed_by);
         let is_word = |arg: &&T| {
             let parts = arg.bytes().split_at_checked(word.len());
@@ -198,16 +212,20 @@ impl<'a, T: RedisStr> Options<'a, T> {
         }
         Ok(())
     }
-    #[inline]
-    fn values(&self, option: &Arg) -> Option<&'a [&'a T]> {
-        let given = self
-            .given
-            .iter()
-            .find(|given| given.option.word == option.word);
-        given.map(|given| given.values)
+    #[inline(always)]
+    fn find(&self, option: &Arg) -> Option<&Given<'a, T>> {
+        if self.present & option.bit() == 0 {
+            return None;
+        }
+        self.given.iter().find(|given| given.option.id == option.id)
     }
 
-    #[inline]
+    #[inline(always)]
+    fn values(&self, option: &Arg) -> Option<&'a [&'a T]> {
+        self.find(option).map(|given| given.values)
+    }
+
+    #[inline(always)]
     fn read<V>(
         &self,
         option: &Arg,
@@ -218,12 +236,12 @@ impl<'a, T: RedisStr> Options<'a, T> {
             .transpose()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn has(&self, option: &Arg) -> bool {
         self.values(option).is_some()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn integer(&self, option: &Arg) -> CommandResult<Option<u64>> {
         self.read(option, Arg::read_integer)
     }
@@ -244,13 +262,13 @@ impl<'a, T: RedisStr> Options<'a, T> {
         self.read(option, |_, text| {
             let chosen = choices
                 .iter()
-                .position(|choice| choice.is_called(text.bytes()));
+                .position(|choice| Some(choice.id) == word_id(text.bytes()));
             chosen.ok_or(Error::Choice(option.word, choices))
         })
     }
 
     /// A cursor over the values of an option that takes several.
-    #[inline]
+    #[inline(always)]
     pub fn block(&self, option: &Arg) -> Option<Args<'a, T>> {
         self.values(option)
             .map(|values| Args::new(self.spec, values))

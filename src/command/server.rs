@@ -4,7 +4,7 @@ use std::ops::Deref;
 use std::time::Duration;
 
 use super::reply::{DeferredReply, Reply};
-use crate::model::entry::Entry;
+use crate::model::entry::{Entry, Settled};
 use crate::model::recovery::Recovery;
 use crate::model::stored::{Kind, Object, Stored};
 use crate::model::time::{Micros, Millis};
@@ -47,6 +47,12 @@ pub trait Key {
 
     /// The cache entry or plain string in it, before any purge. `None` if the key is missing.
     fn entry(&self) -> Result<Option<CachedEntry<'_>>, WrongType>;
+
+    /// The entry and its value, if it is settled and has seen every recovery.
+    fn settled_entry(&self) -> Option<(Settled<'_>, &[u8])>;
+
+    /// Hints that the entry in it is about to be read.
+    fn prefetch_entry(&self) {}
 
     /// Replaces whatever is there with an entry and its value. The caller then sets the TTL.
     fn put_entry(&mut self, entry: &Entry, value: &[u8]);

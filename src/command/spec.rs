@@ -76,6 +76,8 @@ pub struct Arg {
     pub name: &'static str,
     /// The word that introduces it, or nothing.
     pub word: &'static str,
+    /// The [`word_id`] of its word.
+    pub id: u64,
     pub kind: ArgType,
     pub optional: bool,
     pub repeats: bool,
@@ -85,11 +87,28 @@ pub struct Arg {
 pub const NUMKEYS: Arg = Arg::integer("numkeys", 1..=MAX_KEYS);
 pub const TOKEN: Arg = Arg::integer("token", TOKENS);
 
+/// A word's letters in either case, five bits each, so that one comparison finds an option.
+#[inline]
+pub const fn word_id(mut word: &[u8]) -> Option<u64> {
+    if word.len() > 12 {
+        return None;
+    }
+    let mut id = 0;
+    while let [letter, rest @ ..] = word {
+        if !letter.is_ascii_alphabetic() {
+            return None;
+        }
+        (id, word) = (id << 5 | (*letter & 31) as u64, rest);
+    }
+    Some(id)
+}
+
 impl Arg {
     pub const fn new(name: &'static str, kind: ArgType) -> Self {
         Self {
             name,
             word: "",
+            id: 0,
             kind,
             optional: false,
             repeats: false,
@@ -135,6 +154,7 @@ impl Arg {
     pub const fn option(self, word: &'static str, summary: &'static str) -> Self {
         Self {
             word,
+            id: word_id(word.as_bytes()).expect("a word has up to 12 letters"),
             summary,
             optional: true,
             ..self
@@ -150,7 +170,11 @@ impl Arg {
 
     /// As a value of that option, which errors then name.
     pub const fn within(self, option: &Arg) -> Self {
-        self.option(option.word, "")
+        Self {
+            word: option.word,
+            id: option.id,
+            ..self
+        }
     }
 
     /// What an error calls it.
@@ -165,7 +189,7 @@ impl Arg {
     /// The options that this declaration stands for.
     pub fn alternatives(&self) -> &[Arg] {
         match self.kind {
-            ArgType::OneOf(options) if self.word.is_empty() => options,
+            ArgType::OneOf(options) if self.id == 0 => options,
             _ => std::slice::from_ref(self),
         }
     }
@@ -176,10 +200,6 @@ impl CommandSpec {
         self.args.iter().filter(|arg| !arg.optional)
     }
 
-    pub fn options(&self) -> impl Iterator<Item = &'static Arg> {
-        self.args.iter().filter(|arg| arg.optional)
-    }
-
     /// As Redis counts: with the command's name, and negative for "at least".
     pub fn arity(&self) -> i32 {
         let least = 1 + self.required().count() as i32;
@@ -187,15 +207,15 @@ impl CommandSpec {
         if varies { -least } else { least }
     }
 
-    /// The word of the option that names a key, if there is one.
+    /// The option that names a key, if there is one.
     #[inline(always)]
-    pub const fn key_word(&self) -> Option<&'static str> {
+    pub const fn key_option(&self) -> Option<&'static Arg> {
         let mut rest = self.args;
         while let [arg, others @ ..] = rest {
             if let ArgType::Block([first, ..]) = arg.kind
                 && matches!(first.kind, ArgType::Key(_))
             {
-                return Some(arg.word);
+                return Some(arg);
             }
             rest = others;
         }

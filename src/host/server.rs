@@ -3,9 +3,11 @@
 use std::ops::Deref;
 use std::ptr;
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant, SystemTime};
 
 use redis_module::raw;
+use siphasher::sip128::SipHasher24;
 
 use super::api::cluster::{self, NodeInfo};
 use super::api::context::Context;
@@ -290,10 +292,17 @@ impl Server for Context {
     }
 
     fn random_bytes(&self) -> [u8; 16] {
-        let mut bytes = [0; 16];
-        // SAFETY: the server fills exactly the buffer.
-        unsafe { api!(RedisModule_GetRandomBytes(bytes.as_mut_ptr(), bytes.len())) };
-        bytes
+        // The server's generator takes microseconds, so it only keys a counter.
+        static SECRET: LazyLock<SipHasher24> = LazyLock::new(|| {
+            let mut key = [0; 16];
+            // SAFETY: the server fills exactly the buffer.
+            unsafe { api!(RedisModule_GetRandomBytes(key.as_mut_ptr(), key.len())) };
+            SipHasher24::new_with_key(&key)
+        });
+        static DRAWS: AtomicU64 = AtomicU64::new(0);
+        SECRET
+            .hash(&DRAWS.fetch_add(1, Relaxed).to_le_bytes())
+            .as_bytes()
     }
 
     fn warn(&self, message: &str) {

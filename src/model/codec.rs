@@ -120,7 +120,7 @@ impl<'a> Reader<'a> {
         Ok(self.varint(0..=1)? == 1)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn varint(&mut self, valid: RangeInclusive<u64>) -> Result<u64, Corrupt> {
         let mut number = 0;
         for shift in (0..64).step_by(7) {
@@ -141,7 +141,12 @@ impl<'a> Reader<'a> {
 
     pub fn string(&mut self, max_len: usize) -> Result<&'a [u8], Corrupt> {
         let len = self.varint(0..=max_len as u64)?;
-        self.0.split_off(..len as usize).ok_or(Corrupt)
+        self.raw(len as usize)
+    }
+
+    #[inline]
+    pub fn raw(&mut self, len: usize) -> Result<&'a [u8], Corrupt> {
+        self.0.split_off(..len).ok_or(Corrupt)
     }
 
     /// The choice at the index that the next byte gives.

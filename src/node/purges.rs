@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
 use super::db_key::Db;
-use crate::model::entry::{Entry, Tag, Tags};
+use crate::model::entry::{Entry, Tag, TagsRef};
 use crate::model::time::{Millis, NEVER};
 use crate::model::token::Token;
 
@@ -102,23 +102,29 @@ impl Purges {
 
     /// Until when a value with these tags may be served as stale; `NEVER` if it isn't purged.
     #[inline]
-    pub fn stale_until(&self, tags: &Tags) -> Millis {
+    pub fn stale_until(&self, tags: TagsRef) -> Millis {
         if self.newest < tags.token {
             return NEVER;
         }
         let of_tag =
-            |&tag| self.shards[usize::from(shard_of(tag))].stale_until(tag as u32, tags.token);
-        tags.hashes.iter().map(of_tag).fold(NEVER, Millis::min)
+            |tag| self.shards[usize::from(shard_of(tag))].stale_until(tag as u32, tags.token);
+        tags.hashes().map(of_tag).fold(NEVER, Millis::min)
+    }
+
+    /// As `stale_until`, for a value that is read in this database.
+    #[inline(always)]
+    pub fn stale_until_in(&self, tags: Option<TagsRef>, db: impl FnOnce() -> Db) -> Millis {
+        match tags {
+            None => NEVER,
+            Some(tags) if tags.db != db() => 0,
+            Some(tags) => self.stale_until(tags),
+        }
     }
 
     /// Brings an entry that is read in this database up to date.
     #[inline]
     pub fn apply(&self, entry: &mut Entry, db: impl FnOnce() -> Db) {
-        let stale_until = match entry.tags() {
-            None => return,
-            Some(tags) if tags.db != db() => 0,
-            Some(tags) => self.stale_until(tags),
-        };
+        let stale_until = self.stale_until_in(entry.tags(), db);
         if stale_until != NEVER {
             entry.purge(stale_until);
         }
@@ -130,8 +136,8 @@ impl Purges {
     }
 
     /// When the last settle window of each of these tags ends, or ended.
-    pub fn settle_ends(&self, tags: &Tags) -> impl Iterator<Item = Millis> {
-        tags.hashes.iter().filter_map(|&tag| {
+    pub fn settle_ends(&self, tags: TagsRef) -> impl Iterator<Item = Millis> {
+        tags.hashes().filter_map(|tag| {
             let shard = self.shards.get(usize::from(shard_of(tag)))?;
             Some(shard.last.get(&(tag as u32 | 1))?.0 / 1_000)
         })
@@ -300,13 +306,10 @@ fn add_step(steps: &mut Steps, step: (Token, Millis), now: Millis) {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::entry::Tags;
 
-    fn tagged(token: Token, hashes: impl IntoIterator<Item = Tag>) -> Tags {
-        Tags {
-            db: 0,
-            token,
-            hashes: hashes.into_iter().collect(),
-        }
+    fn stale_until_of(purges: &Purges, tag: Tag, token: Token) -> Millis {
+        purges.stale_until(Tags::new(0, token, [tag]).borrow())
     }
 
     #[test]
@@ -334,8 +337,8 @@ mod tests {
             let token = rng.u64(now.saturating_sub(400)..=now + 1) * 1_000 + 1;
             let later = all.iter().filter(|it| it.tag == tag && token <= it.token);
             let exact = later.map(|it| it.stale_until).fold(NEVER, Millis::min);
-            assert!(purges.stale_until(&tagged(token, [tag])) <= exact);
-            assert_eq!(purges.stale_until(&tagged(now * 1_000 + 1, [tag])), NEVER);
+            assert!(stale_until_of(&purges, tag, token) <= exact);
+            assert_eq!(stale_until_of(&purges, tag, now * 1_000 + 1), NEVER);
         }
     }
 
@@ -352,7 +355,7 @@ mod tests {
                 },
                 224,
             );
-            assert_eq!(purges.stale_until(&tagged(now * 1_000 - 1, [2])), now + 50);
+            assert_eq!(stale_until_of(&purges, 2, now * 1_000 - 1), now + 50);
         }
     }
 
@@ -374,6 +377,6 @@ mod tests {
         }
         let floor = purges.next_expired(2 * KEEP_MS).expect("it has expired");
         purges.raise(floor);
-        assert_eq!((purges.len(), purges.stale_until(&tagged(5, [2]))), (0, 0));
+        assert_eq!((purges.len(), stale_until_of(&purges, 2, 5)), (0, 0));
     }
 }

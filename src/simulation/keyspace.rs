@@ -5,7 +5,8 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use crate::command::server::{CachedEntry, Key, WrongType};
-use crate::model::entry::Entry;
+use crate::model::codec::Reader;
+use crate::model::entry::{Entry, Settled};
 use crate::model::guard::Guard;
 use crate::model::lock::Lock;
 use crate::model::sequence::Sequence;
@@ -203,6 +204,17 @@ impl Key for OpenKey<'_> {
             value: &slot.value,
             plain: slot.kind.is_none(),
         }))
+    }
+
+    fn settled_entry(&self) -> Option<(Settled<'_>, &[u8])> {
+        let is_current = |slot: &&Slot| {
+            slot.kind == Some(Kind::Entry) && slot.epoch == self.log.borrow().epoch()
+        };
+        let slot = self.slot.as_ref().filter(is_current)?;
+        Some((
+            Settled::decode(&mut Reader::new(&slot.form.header[1..]))?,
+            &slot.value,
+        ))
     }
 
     fn put_entry(&mut self, entry: &Entry, value: &[u8]) {

@@ -161,3 +161,45 @@ fn a_purge_works_on_a_full_server_and_leaves_nothing_that_needs_the_module() {
         .start();
     assert_eq!(without.client().ok("GET plain"), "v");
 }
+
+#[test]
+fn a_flush_or_an_eviction_forgets_no_purge() {
+    let server = Server::with("--maxmemory-policy allkeys-lru");
+    let mut client = server.client();
+    store(&mut client, 0..1);
+    let dump = client.bytes("DUMP k0");
+    let token = client.read("CACHE.LOCKGET raced LEASE 600000").token();
+    client.pipeline(["CACHE.PURGE t0", "CONFIG SET maxmemory 1"]);
+    eventually("the lease is put back", || figure(&server, "put_back") > 0);
+    client.ok("CONFIG SET maxmemory 0");
+    assert_eq!(
+        client.int(format!("CACHE.FILL raced {token} old TAGS 1 t0")),
+        0
+    );
+    client.pipeline([cmd!["FLUSHALL"], cmd!["RESTORE", "k0", 0, dump]]);
+    assert_eq!(
+        [client.int("EXISTS k0"), hits(&mut client, 0..1) as i64],
+        [1, 0]
+    );
+}
+
+#[test]
+fn a_purge_that_a_crash_or_a_failover_loses_leaves_no_hit() {
+    let mut primary = Server::start();
+    let mut client = primary.client();
+    store(&mut client, 0..1);
+    let token = client.read("CACHE.LOCKGET raced LEASE 600000").token();
+    client.ok("SAVE");
+    let promoted = primary.start_replica();
+    promoted.client().ok("REPLICAOF NO ONE");
+    client.ok("CACHE.PURGE t0");
+    primary.kill();
+    primary.restart();
+    for mut client in [&primary, &promoted].map(Server::client) {
+        assert_eq!(client.read("CACHE.GET k0").status, "stale");
+        assert_eq!(
+            client.int(format!("CACHE.FILL raced {token} old TAGS 1 t0")),
+            0
+        );
+    }
+}

@@ -9,6 +9,7 @@ use crate::command::memory::{require_room_for_key, require_room_to_pin};
 use crate::command::reply::Read;
 use crate::command::reply::Reply;
 use crate::command::server::{CachedEntry, Key, RedisStr, Server};
+use crate::model::entry::TagsRef;
 use crate::model::entry::hex;
 use crate::model::entry::{Decision, Entry, EntryState, ReadOptions};
 use crate::model::guard::GuardResult;
@@ -55,6 +56,7 @@ pub enum Origin {
     Waiter(ClientId),
 }
 
+#[inline(always)]
 fn hit(value: &[u8], until: Millis, now: Millis) -> Read<&[u8]> {
     Read {
         status: Status::Hit,
@@ -75,32 +77,42 @@ fn with_value(status: Status, value: &[u8], number: u64) -> Read<&[u8]> {
     }
 }
 
-/// The read, if it is a hit that changes nothing.
-#[inline]
-pub fn plain_hit<'a>(
-    request: &ReadRequest,
-    cached: &CachedEntry<'a>,
-    now: Millis,
-) -> Option<Read<&'a [u8]>> {
-    match cached.entry.decide(&request.options, false, || true, now) {
-        Decision::Hit { until } if !cached.entry.wants_touch(now) => {
-            Some(hit(cached.value, until, now))
-        }
-        _ => None,
-    }
+/// The read, if it is a hit that changes nothing. `attempt` would come to the same, but slower.
+#[inline(always)]
+pub fn plain_hit<'k, S: Server>(
+    ctx: &CommandCtx<S>,
+    key: &'k impl Key,
+    min_fresh_ms: Millis,
+) -> Option<Read<&'k [u8]>> {
+    let (now, (settled, value)) = (ctx.now(), key.settled_entry()?);
+    let until = settled.content.plain_hit(min_fresh_ms, now)?;
+    let is_purged = ctx
+        .node
+        .purges
+        .stale_until_in(settled.tags, || ctx.server.db())
+        != NEVER;
+    (!is_purged).then(|| hit(value, until, now))
+}
+
+#[inline(always)]
+pub fn send_counted<S: Server>(ctx: &mut CommandCtx<S>, name: &S::Str, read: &Read<&[u8]>) {
+    ctx.node.stats.count_read(name.bytes(), read.status);
+    read.send_before(0, ctx.server);
 }
 
 /// Hands the read to `deliver`, or returns until when at the latest the reader would have to wait:
 /// `NEVER` if that is for a slot of its budget.
+#[inline(never)]
 pub fn attempt<S: Server>(
     ctx: &mut CommandCtx<S>,
+    key: S::Key<'_>,
     name: &S::Str,
     request: &ReadRequest,
     guard: GuardCheck,
     origin: Origin,
     deliver: impl FnOnce(&Read<&[u8]>),
 ) -> CommandResult<Option<Millis>> {
-    let (key, now) = (ctx.server.write(name), ctx.now());
+    let now = ctx.now();
     let CachedEntry {
         mut entry,
         value,
@@ -298,6 +310,10 @@ pub fn read_without_lease<S: Server>(
     on_miss: Status,
 ) -> CommandResult {
     let (key, now) = (ctx.server.read(name), ctx.now());
+    if let Some(hit) = plain_hit(ctx, &key, 0).filter(|_| !with_tags) {
+        send_counted(ctx, name, &hit);
+        return Ok(());
+    }
     let CachedEntry { entry, value, .. } = entry_in(ctx, &key)?.unwrap_or_default();
     let read = match entry.state(no_stale, now) {
         EntryState::Fresh { until } => hit(value, until, now),
@@ -309,10 +325,10 @@ pub fn read_without_lease<S: Server>(
     ctx.node.stats.count_read(name.bytes(), read.status);
     read.send_before(with_tags.into(), ctx.server);
     if with_tags {
-        let tags = entry.tags().map_or(&[][..], |tags| &tags.hashes);
+        let tags = Vec::from_iter(entry.tags().into_iter().flat_map(TagsRef::hashes).map(hex));
         ctx.server.reply(Reply::Array(tags.len()));
         tags.iter()
-            .for_each(|&tag| ctx.server.reply(Reply::Bytes(&hex(tag))));
+            .for_each(|tag| ctx.server.reply(Reply::Bytes(tag)));
     }
     Ok(())
 }

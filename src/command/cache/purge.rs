@@ -1,5 +1,7 @@
 //! `CACHE.PURGE`, and the `TAGS` option of the commands that store.
 
+use smallvec::SmallVec;
+
 use super::cluster_purge;
 use super::invalidate::{SETTLE, STALE};
 use crate::command::Command;
@@ -35,11 +37,12 @@ pub fn parse_tags<S: Server>(
     };
     let db = ctx.server.db();
     let hashes = (0..values.integer(&TAG_COUNT)?).map(|_| Ok(hash_tag(db, values.bytes(&TAG)?)));
-    Ok(Some(Tags {
+    let hashes: SmallVec<[_; 8]> = hashes.collect::<CommandResult<_>>()?;
+    Ok(Some(Tags::new(
         db,
-        hashes: hashes.collect::<CommandResult<_>>()?,
-        token: lease.map_or_else(|| ctx.new_token(), Ok)?,
-    }))
+        lease.map_or_else(|| ctx.new_token(), Ok)?,
+        hashes,
+    )))
 }
 
 /// Applies a purge on this node, and replicates it.

@@ -1,7 +1,7 @@
 //! `CACHE.LOCKGET` and the other commands that read entries.
 
+use super::attempt::send_counted;
 use super::attempt::{GuardCheck, Origin, attempt, count_busy, plain_hit, require_room_for_lease};
-use super::edit::entry_in;
 use super::{READ_KEY, read_without_lease};
 use crate::command::Command;
 use crate::command::args::{Args, Options};
@@ -11,6 +11,7 @@ use crate::command::error::CommandResult;
 use crate::command::guard::{ITEM, READ_FILTER, check_guard, check_guard_each};
 use crate::command::reply::{Read, Reply};
 use crate::command::routing::{require_same_slot, require_served_here};
+use crate::command::server::Key;
 use crate::command::server::{RedisStr, Server};
 use crate::command::spec::{Access, Arg, ArgType, CommandSpec, KeyAccess, NUMKEYS};
 use crate::model::entry::ReadOptions;
@@ -97,25 +98,24 @@ impl Command for LockGet {
     fn run<S: Server>(ctx: &mut CommandCtx<S>, mut args: Args<S::Str>) -> CommandResult {
         let server = ctx.server;
         let name = args.next(&KEY)?;
+        // Opened first, so that the entry arrives from memory while the options are parsed.
+        let mut key = server.write(name);
+        key.prefetch_entry();
         let options = args.options()?;
         let request = parse_request(&options)?;
         let wait_ms = options.integer(&WAIT)?.unwrap_or(0);
-        let now = ctx.now();
-        let mut guard = GuardCheck::NONE;
-        if let Some(&[filter, item]) = options.block(&GUARD).map(|values| values.rest()) {
+        let guard_args = options.block(&GUARD).map(|values| values.rest());
+        if let Some(&[filter, _]) = guard_args {
             require_same_slot(server, name, &[filter])?;
-            // A hit needs no answer from the guard.
-            let key = server.write(name);
-            let cached = entry_in(ctx, &key)?;
-            if let Some(hit) = cached
-                .as_ref()
-                .and_then(|cached| plain_hit(&request, cached, now))
-            {
-                ctx.node.stats.count_read(name.bytes(), hit.status);
-                hit.send(server);
-                return Ok(());
-            }
-            let is_missing = cached.is_none();
+        }
+        // A hit needs no answer from the guard.
+        if let Some(hit) = plain_hit(ctx, &key, request.options.min_fresh_ms) {
+            send_counted(ctx, name, &hit);
+            return Ok(());
+        }
+        let (mut guard, now) = (GuardCheck::NONE, ctx.now());
+        if let Some(&[filter, item]) = guard_args {
+            let is_missing = !key.exists();
             drop(key);
             if is_missing {
                 require_served_here(server, &[name, filter])?;
@@ -130,13 +130,13 @@ impl Command for LockGet {
                 && guard.result == GuardResult::Blocked
                 && !ctx.node.probes.is_due(guard.filter, guard.item, now)
             {
-                ctx.node.stats.count_read(name.bytes(), Status::Blocked);
-                Read::<&[u8]>::bare(Status::Blocked, 0).send(server);
+                send_counted(ctx, name, &Read::bare(Status::Blocked, 0));
                 return Ok(());
             }
+            key = server.write(name);
         }
 
-        let Some(until) = attempt(ctx, name, &request, guard, Origin::Caller, |read| {
+        let Some(until) = attempt(ctx, key, name, &request, guard, Origin::Caller, |read| {
             read.send(server)
         })?
         else {
@@ -209,9 +209,15 @@ impl Command for MLockGet {
                 filter: filter.bytes(),
                 item: items[index].bytes(),
             });
-            if let Some(until) = attempt(ctx, name, &request, guard, Origin::Batch, |read| {
-                read.send(server)
-            })? {
+            if let Some(until) = attempt(
+                ctx,
+                server.write(name),
+                name,
+                &request,
+                guard,
+                Origin::Batch,
+                |read| read.send(server),
+            )? {
                 count_busy(ctx, until).send(server);
             }
         }
@@ -227,14 +233,15 @@ fn answer_leading_hits<S: Server>(
     names: &[&S::Str],
     guard_results: &[GuardResult],
 ) -> CommandResult<usize> {
-    let (server, now) = (ctx.server, ctx.now());
+    let server = ctx.server;
     let keys = server.read_many(names);
     let mut hits = Vec::with_capacity(names.len());
     let (mut lacks_a_key, mut adds_a_key) = (false, false);
     for (index, (key, guard_result)) in keys.iter().zip(guard_results).enumerate() {
-        match entry_in(ctx, key)? {
-            Some(cached) if hits.len() == index => hits.extend(plain_hit(request, &cached, now)),
+        match plain_hit(ctx, key, request.options.min_fresh_ms) {
+            Some(hit) if hits.len() == index => hits.push(hit),
             Some(_) => {}
+            None if key.entry()?.is_some() => {}
             None => {
                 lacks_a_key = true;
                 adds_a_key |= *guard_result != GuardResult::Blocked;
@@ -250,8 +257,7 @@ fn answer_leading_hits<S: Server>(
     }
     server.reply(Reply::Array(names.len()));
     for (name, hit) in names.iter().zip(&hits) {
-        ctx.node.stats.count_read(name.bytes(), hit.status);
-        hit.send(server);
+        send_counted(ctx, name, hit);
     }
     Ok(hits.len())
 }

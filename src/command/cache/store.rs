@@ -37,10 +37,10 @@ fn parse_store<S: Server>(
     Ok(StoreOptions {
         is_purged: tags
             .as_ref()
-            .is_some_and(|tags| purges.stale_until(tags) != NEVER),
+            .is_some_and(|tags| purges.stale_until(tags.borrow()) != NEVER),
         settle_ends: tags
             .as_ref()
-            .map(|tags| purges.settle_ends(tags).collect())
+            .map(|tags| purges.settle_ends(tags.borrow()).collect())
             .unwrap_or_default(),
         tags,
         found,

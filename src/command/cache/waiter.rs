@@ -49,7 +49,15 @@ pub fn serve_waiter<S: Server>(
             },
             Origin::Waiter(client),
         );
-        if let Ok(Some(until)) = attempt(ctx, name, &blocked.request, guard, origin, keep) {
+        if let Ok(Some(until)) = attempt(
+            ctx,
+            ctx.server.write(name),
+            name,
+            &blocked.request,
+            guard,
+            origin,
+            keep,
+        ) {
             return ServeResult::Waits { until };
         }
     }

@@ -12,7 +12,7 @@ use super::{ModuleValue, module_type, value_of};
 use crate::command::server::{CachedEntry, Key, RedisStr, Server, WrongType};
 use crate::host::api::context::Context;
 use crate::host::api::string::ModuleString;
-use crate::model::entry::Entry;
+use crate::model::entry::{Entry, Settled};
 use crate::model::stored::{Kind, Object, Stored};
 use crate::model::time::{Millis, NEVER};
 use crate::node::db_key::DbKey;
@@ -57,9 +57,7 @@ impl<'a> OpenKey<'a> {
             key
         };
         let keys: Vec<_> = names.iter().enumerate().map(open).collect();
-        for packed in keys.iter().filter_map(|key| key.value(Kind::Entry)) {
-            Packed::prefetch(packed);
-        }
+        keys.iter().for_each(Self::prefetch_entry);
         keys
     }
 
@@ -187,6 +185,19 @@ impl Key for OpenKey<'_> {
             EMPTY => Ok(None),
             STRING => Ok(Some(self.plain_string())),
             _ => Err(WrongType),
+        }
+    }
+
+    #[inline(always)]
+    fn settled_entry(&self) -> Option<(Settled<'_>, &[u8])> {
+        // SAFETY: as in `entry`.
+        unsafe { Packed::borrow_settled(self.value(Kind::Entry)?) }
+    }
+
+    #[inline(always)]
+    fn prefetch_entry(&self) {
+        if let Some(packed) = self.value(Kind::Entry) {
+            Packed::prefetch(packed);
         }
     }
 

@@ -18,7 +18,7 @@ use crate::host::api::free::free_in_background;
 use crate::host::api::prefetch::prefetch;
 use crate::host::state;
 use crate::model::codec::{Reader, Writer};
-use crate::model::entry::Entry;
+use crate::model::entry::{Entry, Settled};
 use crate::model::stored::{Format, Kind, Stored};
 use crate::model::time::NEVER;
 use crate::model::token::Token;
@@ -72,9 +72,20 @@ impl Packed {
     /// `raw` came from `into_raw`, and is not freed or replaced during `'a`.
     #[inline(always)]
     pub unsafe fn borrow<'a>(raw: *mut c_void) -> (Entry, &'a [u8]) {
-        Self::prefetch(raw);
         // SAFETY: the caller's promise.
         unpack(unsafe { &*widen(raw) })
+    }
+
+    /// # Safety
+    /// As for `borrow`.
+    #[inline(always)]
+    pub unsafe fn borrow_settled<'a>(raw: *mut c_void) -> Option<(Settled<'a>, &'a [u8])> {
+        Self::prefetch(raw);
+        // SAFETY: the caller's promise.
+        let bytes = unsafe { &*widen(raw) };
+        let mut input = Reader::new(&bytes[size_of::<Header>()..]);
+        let settled = Settled::decode(&mut input)?;
+        recoveries::is_current(header_of(bytes).epoch).then(|| (settled, value_in(bytes, input)))
     }
 
     /// Asks for the entry and the start of the value together.
@@ -169,9 +180,14 @@ fn unpack(bytes: &[u8]) -> (Entry, &[u8]) {
     let mut input = Reader::new(&bytes[size_of::<Header>()..]);
     let mut entry = Entry::decode(&mut input, Format::CURRENT).expect("we packed an entry");
     recoveries::catch_up(&mut entry, header_of(bytes).epoch);
+    (entry, value_in(bytes, input))
+}
+
+/// `input` has been read up to the end of the entry.
+#[inline(always)]
+fn value_in<'a>(bytes: &'a [u8], input: Reader<'a>) -> &'a [u8] {
     // SAFETY: a large value lives as long as the bytes that point to it.
-    let value = large_in(bytes).map_or(input.rest(), |large| unsafe { &**large });
-    (entry, value)
+    large_in(bytes).map_or(input.rest(), |large| unsafe { &**large })
 }
 
 impl ModuleValue for Packed {

@@ -25,6 +25,11 @@ pub fn has_held_values() -> bool {
 }
 
 #[inline]
+pub fn is_current(seen: Epoch) -> bool {
+    LOG.borrow().epoch() == seen
+}
+
+#[inline]
 pub fn catch_up(value: &mut impl Stored, seen: Epoch) -> Epoch {
     LOG.borrow().catch_up(value, seen)
 }

@@ -158,6 +158,14 @@ impl Content {
         self.fresh_until.min(self.idle_until())
     }
 
+    /// Until when it is fresh, if a read of it now is a hit that changes nothing.
+    #[inline(always)]
+    pub fn plain_hit(&self, min_fresh_ms: Millis, now: Millis) -> Option<Millis> {
+        let is_fresh = self.found && now < self.fresh_until();
+        (is_fresh && !self.wants_refresh(min_fresh_ms, now) && !self.wants_touch(now))
+            .then(|| self.fresh_until())
+    }
+
     pub(super) fn wants_refresh(&self, min_fresh_ms: Millis, now: Millis) -> bool {
         self.fresh_until.saturating_sub(now) < self.refresh_ms.max(min_fresh_ms)
     }
@@ -184,7 +192,7 @@ impl Content {
         });
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn decode(input: &mut Reader, format: Format) -> Result<Self, Corrupt> {
         let kind = input.byte()?;
         require(kind <= if format == Format::V1 { 1 } else { 2 })?;

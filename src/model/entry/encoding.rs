@@ -17,6 +17,7 @@
 //! recovery has made suspect. Since format 2 the top bit of a lease's token says that it may have
 //! been purged. A value follows as a string of its own.
 
+use super::TagsRef;
 use super::{Content, Entry, Floor, Lease, MAX_LEASES, MAX_MARKS, MAX_VERSION, Mark, Tags};
 use crate::model::codec::{Corrupt, Reader, Writer, require};
 use crate::model::recovery::{Cause, Recovery};
@@ -33,6 +34,42 @@ const SETTLE: u8 = 1 << 5;
 const TAGS: u8 = 1 << 6;
 
 const MAY_BE_PURGED: u64 = 1 << 63;
+
+/// An entry with no load or write under way, as nearly all are when they are read. It is several
+/// times cheaper to decode than an [`Entry`].
+pub struct Settled<'a> {
+    pub content: Content,
+    pub tags: Option<TagsRef<'a>>,
+}
+
+impl<'a> Settled<'a> {
+    /// `None` for any other entry.
+    #[inline(always)]
+    pub fn decode(input: &mut Reader<'a>) -> Option<Self> {
+        let parts = input
+            .byte()
+            .ok()
+            .filter(|parts| parts & !(FLOOR | TAGS) == CONTENT)?;
+        let content = Content::decode(input, Format::CURRENT).ok()?;
+        if parts & FLOOR != 0 {
+            Floor::decode(input).ok()?;
+        }
+        let tags = (parts & TAGS != 0)
+            .then(|| TagsRef::decode(input))
+            .transpose()
+            .ok()?;
+        Some(Self { content, tags })
+    }
+}
+
+impl Floor {
+    fn decode(input: &mut Reader) -> Result<Self, Corrupt> {
+        Ok(Self {
+            version: input.varint(0..=MAX_VERSION)?,
+            until: input.varint(time::STORED)?,
+        })
+    }
+}
 
 impl Entry {
     fn parts(&self) -> u8 {
@@ -69,10 +106,7 @@ impl Entry {
             }
         }
         if has(FLOOR) {
-            self.floor = Some(Floor {
-                version: input.varint(0..=MAX_VERSION)?,
-                until: input.varint(time::STORED)?,
-            });
+            self.floor = Some(Floor::decode(input)?);
         }
         if has(BACKOFF) {
             self.backoff_until = input.u64(time::STORED)?;
@@ -138,9 +172,7 @@ impl Stored for Entry {
         if parts & CONTENT != 0 {
             entry.content = Some(Content::decode(input, format)?);
         }
-        if parts == CONTENT | TAGS {
-            entry.tags = Some(Tags::decode(input)?);
-        } else if parts != CONTENT {
+        if parts != CONTENT {
             entry.decode_rare_parts(parts, input)?;
         }
         Ok(entry)

@@ -14,8 +14,9 @@ use smallvec::SmallVec;
 
 pub use content::{Content, End, Lifetime};
 pub use delta::EntryDelta;
+pub use encoding::Settled;
 pub use read::{Decision, EntryState, ReadOptions};
-pub use tags::{MAX_TAGS, Tag, Tags, hash_tag, hex};
+pub use tags::{MAX_TAGS, Tag, Tags, TagsRef, hash_tag, hex};
 pub use window::Window;
 
 use super::time::{Millis, NEVER};

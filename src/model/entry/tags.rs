@@ -37,38 +37,76 @@ pub fn hex(tag: Tag) -> [u8; 16] {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Tags {
     /// In any other database it counts as purged, since that one's purges name other hashes.
-    pub db: i32,
+    db: i32,
     /// Issued before the value was read. A purge with this token or a higher one came later.
-    pub token: Token,
-    pub hashes: SmallVec<[Tag; 4]>,
+    pub(super) token: Token,
+    hashes: SmallVec<[[u8; 8]; 4]>,
 }
 
 impl Tags {
+    pub fn new(db: i32, token: Token, hashes: impl IntoIterator<Item = Tag>) -> Self {
+        let hashes = hashes.into_iter().map(Tag::to_le_bytes).collect();
+        Self { db, token, hashes }
+    }
     pub(super) fn encode(&self, out: &mut Writer) {
         out.varint(self.db as u64);
         out.u64(self.token);
         out.varint(self.hashes.len() as u64);
-        self.hashes.iter().for_each(|&tag| out.u64(tag));
+        out.raw(self.hashes.as_flattened());
+    }
+
+    pub(super) fn decode(input: &mut Reader) -> Result<Self, Corrupt> {
+        let TagsRef { db, token, hashes } = TagsRef::decode(input)?;
+        Ok(Self {
+            db,
+            token,
+            hashes: hashes.into(),
+        })
     }
 
     #[inline]
-    pub(super) fn decode(input: &mut Reader) -> Result<Self, Corrupt> {
-        let mut tags = Self {
-            db: input.varint(0..=i32::MAX as u64)? as i32,
-            token: input.u64(token::STORED)?,
-            hashes: SmallVec::new(),
-        };
-        for _ in 0..input.varint(1..=MAX_TAGS)? {
-            tags.hashes.push(input.u64(0..=u64::MAX)?);
+    pub fn borrow(&self) -> TagsRef<'_> {
+        TagsRef {
+            db: self.db,
+            token: self.token,
+            hashes: &self.hashes,
         }
-        Ok(tags)
+    }
+}
+
+/// [`Tags`], perhaps still in their stored form.
+#[derive(Clone, Copy)]
+pub struct TagsRef<'a> {
+    pub db: i32,
+    pub token: Token,
+    hashes: &'a [[u8; 8]],
+}
+
+impl<'a> TagsRef<'a> {
+    #[inline(always)]
+    pub fn hashes(self) -> impl ExactSizeIterator<Item = Tag> {
+        self.hashes.iter().copied().map(Tag::from_le_bytes)
+    }
+
+    #[inline(always)]
+    pub(super) fn decode(input: &mut Reader<'a>) -> Result<Self, Corrupt> {
+        let (db, token) = (
+            input.varint(0..=i32::MAX as u64)? as i32,
+            input.u64(token::STORED)?,
+        );
+        let len = input.varint(1..=MAX_TAGS)? as usize * size_of::<Tag>();
+        Ok(Self {
+            db,
+            token,
+            hashes: input.raw(len)?.as_chunks().0,
+        })
     }
 }
 
 impl Entry {
     #[inline]
-    pub fn tags(&self) -> Option<&Tags> {
-        self.tags.as_ref()
+    pub fn tags(&self) -> Option<TagsRef<'_>> {
+        self.tags.as_ref().map(Tags::borrow)
     }
 
     /// Its value has been purged, and may be served as stale until then. No clock is asked, so

@@ -3,6 +3,9 @@
 //! A block is eight little-endian words. Each probe takes nine bits of the digest's bits_hash, which
 //! is remixed after every seven probes.
 
+use std::cell::Cell;
+use std::sync::OnceLock;
+
 use bytemuck::{Pod, Zeroable};
 use libm::{ceil, exp, log2, pow, sqrt};
 
@@ -57,15 +60,13 @@ fn all_probes(
 
 impl Layer for Blocked {
     fn size_for(capacity: u64, error: f64, _: &[Self]) -> LayerSize {
-        // Uneven blocks favour fewer probes than the classic layout's optimum.
-        let mut probes = ceil(-log2(error)) as u32;
-        let mut load = highest_load(probes, error);
-        while probes > 1
-            && let with_fewer = highest_load(probes - 1, error)
-            && with_fewer >= load
-        {
-            (probes, load) = (probes - 1, with_fewer);
-        }
+        let known = RECENT_SIZINGS.get();
+        let (_, probes, load) = (known.into_iter().find(|sizing| sizing.0 == error))
+            .unwrap_or_else(|| {
+                let (probes, load) = best_probes_and_load(error);
+                RECENT_SIZINGS.set([(error, probes, load), known[0]]);
+                (error, probes, load)
+            });
         let cells = ceil(with_uncounted(capacity, error) / load) as u64;
         LayerSize {
             capacity,
@@ -91,7 +92,7 @@ impl Layer for Blocked {
 
     fn error(&self, items: u64) -> f64 {
         let load = items as f64 / self.blocks.len() as f64;
-        mean_error(&block_errors(self.probes, load), load)
+        mean_error(block_errors(self.probes, load), load)
     }
 
     #[inline]
@@ -130,13 +131,31 @@ impl Layer for Blocked {
     }
 }
 
+thread_local! {
+    /// Error, probes and load. A sharded guard is 16,384 filters of one error, each with a stand-in.
+    static RECENT_SIZINGS: Cell<[(f64, u32, f64); 2]> = const { Cell::new([(0.0, 0, 0.0); 2]) };
+}
+
+fn best_probes_and_load(error: f64) -> (u32, f64) {
+    // Uneven blocks favour fewer probes than the classic layout's optimum.
+    let mut probes = ceil(-log2(error)) as u32;
+    let mut load = highest_load(probes, error);
+    while probes > 1
+        && let with_fewer = highest_load(probes - 1, error)
+        && with_fewer >= load
+    {
+        (probes, load) = (probes - 1, with_fewer);
+    }
+    (probes, load)
+}
+
 /// The most items a block may hold on average, found by bisection.
 fn highest_load(probes: u32, error: f64) -> f64 {
     let (mut low, mut high) = (0.0, BLOCK_BITS as f64 / f64::from(probes));
     let errors = block_errors(probes, high);
     for _ in 0..16 {
         let load = (low + high) / 2.0;
-        if mean_error(&errors, load) <= error {
+        if mean_error(errors, load) <= error {
             low = load;
         } else {
             high = load;
@@ -158,13 +177,24 @@ fn mean_error(block_errors: &[f64], load: f64) -> f64 {
 }
 
 /// The error of a block with 0, 1, 2... items, as far as matters up to an average of `load`.
-fn block_errors(probes: u32, load: f64) -> Vec<f64> {
+fn block_errors(probes: u32, load: f64) -> &'static [f64] {
+    static BY_PROBES: [OnceLock<Vec<f64>>; 64] = [const { OnceLock::new() }; 64];
+    let errors = BY_PROBES[probes as usize - 1].get_or_init(|| all_block_errors(probes));
+    &errors[..=most_items(load.min(BLOCK_BITS as f64))]
+}
+
+/// Fuller blocks are too rare to count.
+fn most_items(load: f64) -> usize {
+    (load + 8.0 * sqrt(load)) as usize + 16
+}
+
+fn all_block_errors(probes: u32) -> Vec<f64> {
     let (bits, probes) = (BLOCK_BITS as f64, f64::from(probes));
     // The chances that an item leaves one given bit clear, and two.
     let spares = [1.0, 2.0].map(|given| pow(1.0 - given / bits, probes));
     let (mut clear, mut both_clear) = (1.0, 1.0);
     let mut errors = vec![0.0];
-    for _ in 0..(load + 8.0 * sqrt(load)) as usize + 16 {
+    for _ in 0..most_items(bits) {
         clear *= spares[0];
         both_clear *= spares[1];
         let fill = 1.0 - clear;

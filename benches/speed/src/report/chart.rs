@@ -3,8 +3,8 @@
 use crate::row::Row;
 
 const CHARTED: [&str; 9] = [
+    "app.hit",
     "core.hit-lua",
-    "core.hit-get",
     "core.reload",
     "core.lock",
     "core.serial",

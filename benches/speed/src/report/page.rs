@@ -6,6 +6,9 @@ use crate::bench::{Bench, ROUNDS};
 use crate::row::Row;
 use crate::sections::{SECTIONS, Section};
 
+/// The headline, and the sections with real peers. Of the others the page has the rows with a target.
+const SHOWN_WHOLE: [&str; 6] = ["shop", "app", "filter", "space", "stampede", "waiting"];
+
 pub fn render(bench: &Bench, rows: &[Row]) -> String {
     let mut page = include_str!("page.md")
         .replace("{rounds}", &ROUNDS.to_string())
@@ -37,7 +40,10 @@ fn verdict(bench: &Bench, rows: &[Row]) -> String {
 
 fn table(section: &Section, rows: &[Row]) -> Option<String> {
     let prefix = format!("{}.", section.name);
-    let rows = rows.iter().filter(|row| row.name.starts_with(&prefix));
+    let is_shown = |row: &Row| row.target.is_some() || SHOWN_WHOLE.contains(&section.name);
+    let rows = rows
+        .iter()
+        .filter(|row| row.name.starts_with(&prefix) && is_shown(row));
     let body: Vec<_> = rows.map(cells).collect();
     let in_use = |column: &usize| body.iter().any(|cells| !cells[*column].is_empty());
     let columns: Vec<_> = (0..HEADINGS.len()).filter(in_use).collect();

@@ -117,5 +117,6 @@ fn phase(bench: &mut Bench, server: &Server, name: &str, work: &str, action: fn(
         Unit::Millis,
         ms,
     );
-    bench.record(pause.target(AtMost(LONGEST_PAUSE_MS)));
+    // A save's pause is the server's `fork`.
+    bench.record(pause.target((name != "save").then_some(AtMost(LONGEST_PAUSE_MS))));
 }

@@ -5,6 +5,7 @@ use testkit::Server;
 use super::Section;
 use super::jobs::{self, HIT, LOAD, OK, ONE};
 use crate::bench::{Bench, Case};
+use crate::row::Target::Within;
 use crate::work::Expect::{
     self, Count, Fields, Int, Membership, Mostly, Nil, Prefixed, Read, Text, Token, Value,
 };
@@ -12,7 +13,7 @@ use crate::work::{Dataset, Work};
 
 pub const SECTION: Section = Section {
     name: "command",
-    title: "Every other command",
+    title: "Other commands",
     method: "A command that can't simply be repeated is timed with those that prepare and undo it. \
         The native commands only move the same data: they give none of the guarantees.",
     in_quick_run: false,
@@ -52,14 +53,6 @@ const CACHE: &[Pair] = &[
     (
         "hit-plain-string",
         &[("CACHE.LOCKGET peer:{stored}", HIT)],
-        &[GET],
-    ),
-    (
-        "hit-guarded",
-        &[(
-            "CACHE.LOCKGET ours:{stored} GUARD guard user:{stored} WAIT 100",
-            HIT,
-        )],
         &[GET],
     ),
     (
@@ -105,6 +98,7 @@ const CACHE: &[Pair] = &[
         ],
         &[SET_NX, DEL],
     ),
+    ("cache-stats", &[("CACHE.STATS", Fields)], &[HGETALL]),
     (
         "cache-info",
         &[("CACHE.INFO ours:{stored}", Fields)],
@@ -272,9 +266,10 @@ fn run(bench: &mut Bench) {
         Work::new(&Dataset::new(0).batch(100), &[(line, Count)]).run(client, dataset.stored);
     }
     for (name, ours, peer) in [CACHE, GUARD, LOCK_AND_SEQ].concat() {
+        let has_target = ["guard-create", "guard-rebuild", "guard-info"].contains(&name);
         bench.compare(
             client,
-            Case::new(name),
+            Case::new(name).target(has_target.then_some(Within(4.0))),
             Work::new(dataset, ours),
             Work::new(dataset, peer),
         );

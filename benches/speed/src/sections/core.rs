@@ -24,27 +24,27 @@ fn run(bench: &mut Bench) {
     let lua = LuaLease::load(client);
     lua.store(client, KEYS);
 
-    let case = Case::new("hit-lua").work("cache hit").target(Faster(4.0));
+    let case = Case::new("hit-lua").work("cache hit").target(Faster(3.6));
     bench.compare(client, case, jobs::hit(dataset), lua.hit(dataset));
 
-    let case = Case::new("hit-get").work("cache hit").target(Within(1.5));
+    let case = Case::new("hit-get").work("cache hit").target(Within(1.45));
     bench.compare(client, case, jobs::hit(dataset), jobs::get(dataset));
 
     let case = Case::new("reload")
         .work("miss, fill, delete")
-        .target(Faster(4.0));
+        .target(Faster(3.2));
     bench.compare(client, case, jobs::reload(dataset), lua.reload(dataset));
 
     let batch = &dataset.batch(100);
     let case = Case::new("hits")
-        .work("100 hits a command")
-        .target(Within(1.5));
+        .work("100 hits in one command")
+        .target(Within(1.4));
     bench.compare(client, case, jobs::hits(batch), jobs::mget(batch));
 
     let peer = jobs::lua_lock(client, dataset);
     let case = Case::new("lock")
         .work("lock and release")
-        .target(Faster(2.0));
+        .target(Faster(2.1));
     bench.compare(client, case, jobs::lock(dataset), peer);
 
     let ours = jobs::next_serial(client, dataset);

@@ -14,6 +14,7 @@ mod shop;
 mod sizes;
 mod space;
 mod stampede;
+mod tags;
 mod tax;
 mod waiting;
 
@@ -31,7 +32,9 @@ pub struct Section {
 
 pub const SECTIONS: &[Section] = &[
     shop::SECTION,
+    setups::APPLICATION,
     core::SECTION,
+    tags::SECTION,
     filters::SECTION,
     space::SECTION,
     stampede::SECTION,

@@ -1,12 +1,22 @@
-//! The everyday jobs under other conditions: RESP3, a replica and an AOF, no pipeline.
+//! The everyday jobs under other conditions: a replica, I/O threads, RESP3, an AOF, no pipeline.
 
 use testkit::{Client, Server, Trio};
 
 use super::Section;
 use super::jobs::{self, LuaLease};
 use crate::bench::{Bench, Case, percentile};
+use crate::row::Target::{self, Faster, Within};
 use crate::row::{Row, Unit};
 use crate::work::{Expect, Work};
+
+pub const APPLICATION: Section = Section {
+    name: "app",
+    title: "A hit as applications send it",
+    method: "`CACHE.LOCKGET key WAIT 2000 GUARD filter item`, on a primary with a replica attached. \
+        With I/O threads the figure is the CPU time of all threads.",
+    in_quick_run: true,
+    run: application,
+};
 
 pub const RESP3: Section = Section {
     name: "resp3",
@@ -19,8 +29,8 @@ pub const RESP3: Section = Section {
 pub const DURABLE: Section = Section {
     name: "durable",
     title: "With a replica and an AOF",
-    method: "The primary's CPU time, with one replica and `appendfsync everysec`. All other rows \
-        run with neither.",
+    method: "The primary's CPU time, with one replica and `appendfsync everysec`. Other \
+        rows run with neither, unless they say so.",
     in_quick_run: false,
     run: durable,
 };
@@ -65,27 +75,69 @@ fn everyday_jobs(client: &mut Client) -> [Job; 6] {
     .map(|(name, work, sides)| Job { name, work, sides })
 }
 
-fn compare_jobs(bench: &mut Bench, client: &mut Client) {
+fn application(bench: &mut Bench) {
+    for (name, work, threads, target) in [
+        (
+            "hit",
+            "cache hit with `WAIT` and `GUARD`",
+            1,
+            Some(Within(1.9)),
+        ),
+        ("io-threads", "the same with `io-threads 2`", 2, None),
+    ] {
+        if !bench.wants(name) {
+            continue;
+        }
+        let server = Server::builder().io_threads(threads).start();
+        let (_replica, client) = (server.start_replica(), &mut server.client());
+        let dataset = &jobs::warm_cache(client);
+        jobs::store_members(client, dataset.stored);
+        let line = "CACHE.LOCKGET ours:{stored} WAIT 2000 GUARD guard user:{stored}";
+        let case = Case::new(name).work(work).target(target);
+        bench.compare(
+            client,
+            case,
+            Work::new(dataset, &[(line, jobs::HIT)]),
+            jobs::get(dataset),
+        );
+    }
+}
+
+fn compare_jobs(bench: &mut Bench, client: &mut Client, targets: &[(&str, Target)]) {
     for Job {
         name,
         work,
         sides: [ours, peer],
     } in everyday_jobs(client)
     {
-        bench.compare(client, Case::new(name).work(work), ours, peer);
+        let target = targets.iter().find(|(job, _)| *job == name).map(|it| it.1);
+        bench.compare(
+            client,
+            Case::new(name).work(work).target(target),
+            ours,
+            peer,
+        );
     }
 }
 
 fn resp3(bench: &mut Bench) {
     let server = Server::start();
-    compare_jobs(bench, &mut server.client().resp3());
+    compare_jobs(bench, &mut server.client().resp3(), &[]);
 }
 
 fn durable(bench: &mut Bench) {
     let trio = Trio::start();
     let client = &mut trio.client();
     client.ok("CONFIG SET appendfsync everysec");
-    compare_jobs(bench, client);
+    compare_jobs(
+        bench,
+        client,
+        &[
+            ("reload", Faster(2.6)),
+            ("lock", Faster(1.7)),
+            ("serial", Within(1.5)),
+        ],
+    );
     trio.assert_replica_agrees();
 }
 
