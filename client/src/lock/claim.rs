@@ -70,16 +70,18 @@ impl Claim {
 
     /// The new end of validity, or `None` if the lock is lost.
     pub async fn renew(&self) -> Result<Option<Instant>> {
-        let renew = self
-            .request("LOCK.RENEW")
-            .arg(millis(self.ttl))
-            .repeatable();
         let asked = Instant::now();
-        let held = match &self.servers {
-            Servers::One(connection) => connection.query(&renew).await?,
-            Servers::Majority(redlock) => redlock.confirm(&renew).await?,
-        };
+        let held = self.hold_for(self.ttl).await?;
         Ok(held.then(|| self.valid_until(asked)))
+    }
+
+    /// Makes the lock end this long from now. False if it is lost.
+    pub async fn hold_for(&self, time: Duration) -> Result<bool> {
+        let renew = self.request("LOCK.RENEW").arg(millis(time)).repeatable();
+        match &self.servers {
+            Servers::One(connection) => connection.query(&renew).await,
+            Servers::Majority(redlock) => redlock.confirm(&renew).await,
+        }
     }
 
     /// False if the servers say that it was not held.

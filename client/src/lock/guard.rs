@@ -76,6 +76,18 @@ impl LockGuard {
             held => held,
         }
     }
+
+    /// Leaves the lock held for `time` from now, as the record that a job is done. It outlives this
+    /// process, and can't be released. False if it had been lost.
+    pub async fn keep_for(mut self, time: Duration) -> Result<bool> {
+        // First, or its next renewal would shorten the lock again.
+        self.watchdog.shutdown().await;
+        if !self.is_held() {
+            return self.release().await;
+        }
+        self.claim.mark_released();
+        self.claim.hold_for(time).await
+    }
 }
 
 async fn run_watchdog(claim: Arc<Claim>, validity: watch::Sender<Instant>) {

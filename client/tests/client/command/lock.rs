@@ -269,3 +269,43 @@ fn a_quarantine_after_a_recovery_is_not_reported_as_held() {
     assert!(refused.stderr.contains("quarantine"), "{}", refused.stderr);
     expect(0, &mut lock("--ttl 1h --quarantine 0s"));
 }
+
+#[test]
+fn keep_holds_the_lock_after_a_success_only() {
+    let servers = [(); 3].map(|()| Server::start());
+    let urls = servers
+        .each_ref()
+        .map(|server| format!("-u {}", server.url()));
+    for (key, holders) in [("single", 1), ("redlock", 3)] {
+        let run = |status, rest: &str| {
+            let urls = urls[..holders].join(" ");
+            let options = "--keep 2d --quarantine 0s --node-timeout 60s";
+            let words = format!("lock {key} {urls} {options} {rest}");
+            expect(status, &mut cacheguard("", &words)).stdout
+        };
+        run(1, "-- false");
+        run(127, "-- no-such-program");
+        assert_eq!(run(0, "-- echo ran"), "ran\n");
+        assert_eq!(run(75, "--wait 50ms -- echo ran"), "");
+        for server in &servers[..holders] {
+            let left_ms = server.client().map(["LOCK.INFO", key])["ttl-ms"].int();
+            assert!((172_000_000..=172_800_000).contains(&left_ms), "{left_ms}");
+        }
+        for clash in ["--wait 2d", "--wait forever", "--shared", "--permits 2"] {
+            run(2, &format!("{clash} -- true"));
+        }
+    }
+}
+
+#[test]
+fn a_success_that_cannot_be_recorded_is_reported() {
+    let server = Server::start();
+    for fault in ["DEL job", "ACL SETUSER default -lock.renew"] {
+        let script = "echo >started; until [ -e go ]; do sleep 0.01; done";
+        let mut locked = Locked::start(&server.url(), "--keep 2d --ttl 10m", script);
+        locked.line("started");
+        server.client().ok(fault);
+        fs::write(locked.dir.path().join("go"), "").unwrap();
+        assert_eq!(locked.status(), 76, "{fault}");
+    }
+}

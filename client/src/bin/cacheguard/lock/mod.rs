@@ -21,6 +21,9 @@ Examples:
   # In every host's crontab. While one runs the report, the others exit with 75.
   cacheguard lock nightly-report -- ./report.sh
 
+  # The same, but once a day for the whole fleet: a success keeps the lock.
+  cacheguard lock report:$(date -u +%F) --keep 2d -- ./report.sh
+
   # Queue for up to ten minutes, and pass the fence on.
   cacheguard lock deploy --wait 10m -- sh -c './deploy --fence $CACHEGUARD_FENCE'
 
@@ -28,8 +31,8 @@ Examples:
   cacheguard lock migrate -u redis://a -u redis://b -u redis://c -- ./migrate
 
 Exit status: the command's, or 128 plus the signal that ended it; 75 if the lock is held;
-76 if it was lost; 69 if a server cannot be reached or the lock is in quarantine;
-126 or 127 if the command cannot be run.";
+76 if it was lost or could not be kept; 69 if a server cannot be reached or the lock is in
+quarantine; 126 or 127 if the command cannot be run.";
 
 /// Run a command while holding a lock, and stop it if the lock is lost
 ///
@@ -49,6 +52,10 @@ pub struct Args {
     /// How long to wait for the lock, or `forever`
     #[arg(short, long, value_name = "TIME", default_value = "0s", value_parser = max_wait)]
     wait: Duration,
+    /// If the command succeeds, keep the lock this long, so that nobody runs it again
+    #[arg(long, value_name = "TIME", value_parser = positive_duration)]
+    #[arg(conflicts_with_all = ["shared", "permits"])]
+    keep: Option<Duration>,
     /// Hold the lock together with other --shared holders
     #[arg(short, long)]
     shared: bool,
@@ -76,14 +83,24 @@ fn max_wait(text: &str) -> Result<Duration, String> {
 }
 
 pub async fn run(args: Args, options: &Options) -> anyhow::Result<ExitCode> {
+    if args.keep.is_some_and(|keep| keep <= args.wait) {
+        let fault = "--wait must be shorter than --keep, or a waiter would run the command again";
+        return Err(Exit::Usage.because(fault));
+    }
     let lock = acquire(&args, options).await?;
     let termination = supervise(&args, &lock).await;
-    let released = release(lock).await;
+    let succeeded = matches!(termination, Ok(Some(Termination::Status(0))));
+    let keep = args.keep.filter(|_| succeeded);
+    let was_held = keep_or_release(lock, keep).await;
     let lost = |what| Exit::LockLost.because(format!("lost the lock {:?} {what}", args.key));
-    match (termination?, released) {
+    match (termination?, was_held) {
         (None, _) => Err(lost("and stopped the command")),
         (Some(_), Ok(false)) => Err(lost("before the command ended")),
         (Some(termination), Ok(true)) => Ok(termination.exit_code()),
+        (Some(_), Err(error)) if keep.is_some() => Err(Exit::LockLost.because(format!(
+            "the command succeeded, but may be run again: cannot keep the lock {:?}: {error}",
+            args.key
+        ))),
         (Some(termination), Err(error)) => {
             eprintln!("cacheguard: the lock is left to run out: {error}");
             Ok(termination.exit_code())
@@ -92,10 +109,16 @@ pub async fn run(args: Args, options: &Options) -> anyhow::Result<ExitCode> {
 }
 
 /// Gives up about when the lock would have run out anyway.
-async fn release(lock: LockGuard) -> anyhow::Result<bool> {
+async fn keep_or_release(lock: LockGuard, keep: Option<Duration>) -> anyhow::Result<bool> {
     let (held, max_wait) = (lock.is_held(), lock.validity() + Duration::from_secs(1));
-    match tokio::time::timeout(max_wait, lock.release()).await {
-        Ok(released) => Ok(released?),
+    let end = async {
+        match keep {
+            Some(time) => lock.keep_for(time).await,
+            None => lock.release().await,
+        }
+    };
+    match tokio::time::timeout(max_wait, end).await {
+        Ok(was_held) => Ok(was_held?),
         Err(_) if !held => Ok(false),
         Err(elapsed) => Err(elapsed.into()),
     }
