@@ -30,11 +30,7 @@ missing_packages() {
         have mvn || echo maven
         ;;
     node) have npm || echo npm ;;
-    go)
-        have go || echo golang-go
-        exists /usr/share/gocode/src/github.com/mna/redisc || echo golang-github-mna-redisc-dev
-        exists /usr/share/gocode/src/github.com/gomodule/redigo || echo golang-github-gomodule-redigo-dev
-        ;;
+    go) have go || echo golang-go ;;
     php) php --ri redis &>/dev/null || echo php-cli php-redis ;;
     phpcs) have phpcs || echo php-codesniffer php-xml ;;
     *) have "$1" || echo "$1" ;;
