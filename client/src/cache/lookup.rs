@@ -92,16 +92,15 @@ impl Cache {
             tokio::task::yield_now().await;
         }
         let Queue { lookups, .. } = std::mem::take(&mut *self.0.lookups.lock().unwrap());
-        // One command takes one filter and, in a cluster, one slot, which few keys share.
-        let most = match self.connection().is_cluster() {
-            true => 1,
-            false => KEYS_PER_COMMAND,
-        };
+        // The keys of a command must share a slot, which few do in a cluster, and a filter.
+        if lookups.len() == 1 || self.connection().is_cluster() {
+            return self.send_each(lookups).await;
+        }
         let (mut groups, mut full) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
         for lookup in lookups {
             let filter = lookup.0.guard.as_ref().map(|(filter, _)| filter.clone());
             let group = groups.entry(filter).or_default();
-            if group.len() == most {
+            if group.len() == KEYS_PER_COMMAND {
                 full.push(std::mem::take(group));
             }
             group.push(lookup);
@@ -112,16 +111,19 @@ impl Cache {
 
     async fn send_group(&self, group: Vec<Lookup>) {
         let asked = LogicalTime::now();
-        if let Some(replies) = self.ask_many(&group).await {
-            for ((key, caller), reply) in group.into_iter().zip(replies) {
-                let _ = caller.send(self.interpret(&key, reply, asked));
-            }
-        } else {
-            let ask = async |(key, caller): Lookup| {
-                let _ = caller.send(self.ask_one(&key, None).await);
-            };
-            join_all(group.into_iter().map(ask)).await;
+        let Some(replies) = self.ask_many(&group).await else {
+            return self.send_each(group).await;
+        };
+        for ((key, caller), reply) in group.into_iter().zip(replies) {
+            let _ = caller.send(self.interpret(&key, reply, asked));
         }
+    }
+
+    async fn send_each(&self, lookups: Vec<Lookup>) {
+        let ask = async |(key, caller): Lookup| {
+            let _ = caller.send(self.ask_one(&key, None).await);
+        };
+        join_all(lookups.into_iter().map(ask)).await;
     }
 
     /// `None` if the keys must be asked for one by one: an error such as `WRONGTYPE` or `OOM`
@@ -163,10 +165,7 @@ impl Cache {
         let asked = LogicalTime::now();
         let reply = self.query_unless_down(&key.name, &request, wait).await;
         match (self.interpret(key, reply, asked), apart) {
-            (Found::Load(lease), Some((filter, item))) if self.blocks(filter, item).await => {
-                self.abort(vec![lease], None).await;
-                Found::Answer(Answer::new(None, asked))
-            }
+            (Found::Load(lease), Some(guard)) => Box::pin(self.check(lease, guard, asked)).await,
             (found, _) => found,
         }
     }
@@ -183,15 +182,18 @@ impl Cache {
     }
 
     /// Asks a guard in another slot. On an error the lookup passes, as with a missing guard.
-    async fn blocks(&self, filter: &[u8], item: &[u8]) -> bool {
+    async fn check(&self, lease: Lease, (filter, item): (&[u8], &[u8]), at: LogicalTime) -> Found {
         let check = Request::keyed("GUARD.CHECK", filter).arg(item).repeatable();
-        match self.query_unless_down(filter, &check, None).await {
-            Ok(verdict) => String::from_redis_value(verdict).is_ok_and(|word| word == "blocked"),
-            Err(error) => {
-                log::warn!("cannot ask {}: {error}", filter.escape_ascii());
-                false
+        let reply = self.query_unless_down(filter, &check, None).await;
+        match reply.and_then(|reply| Ok(String::from_redis_value(reply)?)) {
+            Ok(verdict) if verdict == "blocked" => {
+                self.abort(vec![lease], None).await;
+                return Found::Answer(Answer::new(None, at));
             }
+            Ok(_) => {}
+            Err(error) => log::warn!("cannot ask {}: {error}", filter.escape_ascii()),
         }
+        Found::Load(lease)
     }
 
     fn interpret(&self, key: &Arc<ServerKey>, reply: Result<Value>, asked: LogicalTime) -> Found {

@@ -161,7 +161,8 @@ impl Retries {
         }
         if errors.iter().any(|error| error.code() != Some("ASK")) {
             // If the refresh fails, the old map stays and the next attempt reports the outage.
-            let _ = topology.refresh(now).await;
+            // Boxed, or every request would carry this state.
+            let _ = Box::pin(topology.refresh(now)).await;
         }
         true
     }
