@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
 use super::db_key::Db;
-use crate::model::entry::{Entry, Tag, TagsRef};
+use crate::model::entry::{Entry, Tag, TagsRef, every_tag, may_be_every_tag};
 use crate::model::time::{Millis, NEVER};
 use crate::model::token::Token;
 
@@ -79,6 +79,8 @@ pub struct Purges {
     shards: Vec<Shard>,
     /// No purge and no floor is higher.
     newest: Token,
+    /// The same for purges of every tag, which are rare enough to spare a hit their lookup.
+    newest_of_every_tag: Token,
     settle_ends_at: Millis,
     /// When the last entry with tags ends.
     tagged_until: Millis,
@@ -108,7 +110,12 @@ impl Purges {
         }
         let of_tag =
             |tag| self.shards[usize::from(shard_of(tag))].stale_until(tag as u32, tags.token);
-        tags.hashes().map(of_tag).fold(NEVER, Millis::min)
+        let of_every_tag = if tags.token <= self.newest_of_every_tag {
+            of_tag(every_tag(tags.db))
+        } else {
+            NEVER
+        };
+        tags.hashes().map(of_tag).fold(of_every_tag, Millis::min)
     }
 
     /// As `stale_until`, for a value that is read in this database.
@@ -137,7 +144,7 @@ impl Purges {
 
     /// When the last settle window of each of these tags ends, or ended.
     pub fn settle_ends(&self, tags: TagsRef) -> impl Iterator<Item = Millis> {
-        tags.hashes().filter_map(|tag| {
+        tags.purged_by().filter_map(|tag| {
             let shard = self.shards.get(usize::from(shard_of(tag)))?;
             Some(shard.last.get(&(tag as u32 | 1))?.0 / 1_000)
         })
@@ -155,13 +162,13 @@ impl Purges {
         if purge.is_settling() {
             self.settle_ends_at = self.settle_ends_at.max(purge.token / 1_000);
         } else {
-            self.newest = self.newest.max(purge.token);
+            self.note_newest(purge.token, may_be_every_tag(purge.tag));
         }
         floor
     }
 
     pub fn raise(&mut self, Floor(index, token): Floor) {
-        self.newest = self.newest.max(token);
+        self.note_newest(token, index == shard_of(every_tag(0)));
         let shard = self.shard_mut(index);
         shard.floor = shard.floor.max(token);
         // A new table, because the tombstones in the old one would make it grow.
@@ -232,6 +239,13 @@ impl Purges {
         (shards.filter_map(|index| self.export(index)))
             .flat_map(|(_, purges)| purges)
             .filter(move |purge| purge.is_settling() && now * 1_000 < purge.token)
+    }
+
+    fn note_newest(&mut self, token: Token, is_of_every_tag: bool) {
+        self.newest = self.newest.max(token);
+        if is_of_every_tag {
+            self.newest_of_every_tag = self.newest_of_every_tag.max(token);
+        }
     }
 
     fn shard_mut(&mut self, index: u8) -> &mut Shard {

@@ -90,6 +90,26 @@ fn nothing_loaded_in_a_settle_window_outlives_it() {
 }
 
 #[test]
+fn purgeall_is_a_purge_of_every_tag_in_the_database() {
+    play(
+        "
+        CACHE.SET a v TAGS 1 t
+        CACHE.SET bare v
+        B: SELECT 1
+        B: CACHE.SET a v TAGS 1 t
+        CACHE.LOCKGET raced            -> load - $raced
+        CACHE.PURGEALL STALE 50 SETTLE 100 -> OK
+        CACHE.FILL raced $raced v TAGS 1 u -> 0
+        replica: CACHE.GET a           -> stale v 0
+        CACHE.MLOCKGET 2 bare a        -> hit v * refresh v $a
+        B: CACHE.GET a                 -> hit v *
+        CACHE.FILL a $a new TAGS 1 t
+        CACHE.GET a                    -> hit new 100
+        ",
+    );
+}
+
+#[test]
 fn a_purge_keeps_the_version_floor() {
     play(
         "
@@ -142,10 +162,14 @@ fn subscribers_hear_of_a_purge_by_the_hash_that_a_read_shows() {
     for subscriber in &mut subscribers {
         subscriber.ok("SUBSCRIBE cacheguard:purges");
     }
-    client.pipeline(["CACHE.PURGE b SETTLE 100", "CACHE.PURGE a"]);
+    client.pipeline([
+        "CACHE.PURGE b SETTLE 100",
+        "CACHE.PURGE a",
+        "CACHE.PURGEALL",
+    ]);
     for subscriber in &mut subscribers {
-        let heard = [(); 2].map(|()| subscriber.receive().array()[2].text());
-        assert_eq!(heard, [hashes[1].text(), hashes[0].text()]);
+        let heard = [(); 3].map(|()| subscriber.receive().array()[2].text());
+        assert_eq!(heard, [1, 0, 2].map(|index| hashes[index].text()));
     }
 }
 

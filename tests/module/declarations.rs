@@ -19,7 +19,8 @@ fn the_catalogue_has_every_command_with_a_key() {
     let listing = "COMMAND LIST FILTERBY MODULE cacheguard";
     let mut registered = names(&mut server.client(), listing);
     let has_no_key = |name: &str| {
-        name.starts_with("CACHEGUARD.") || ["CACHE.PURGE", "CACHE.STATS"].contains(&name)
+        name.starts_with("CACHEGUARD.")
+            || ["CACHE.PURGE", "CACHE.PURGEALL", "CACHE.STATS"].contains(&name)
     };
     registered.retain(|name| !has_no_key(name));
     let listed = Call::basic().map(|call| call.name().into());

@@ -139,7 +139,7 @@ fn a_commit_that_waits_for_a_replica_invalidates_when_it_is_visible() {
     );
 }
 
-pub const TAG_BY_ID: &str = "\ntags = ['of:{id}']\nsweep_tag = 'users'";
+pub const TAG_BY_ID: &str = "\ntags = ['of:{id}']";
 
 /// `update` changes user 1, and its commit hangs until `release` is run. The follower's table has
 /// `TAG_BY_ID`.

@@ -14,10 +14,11 @@ fn a_bad_configuration_is_refused_with_its_cause() {
     );
     let key = |template: &str| format!("[[table]]\nname = 't'\nkeys = ['{template}']");
     let guard = |rest: &str| key("k") + &format!("\nguards = [{{ filter = 'f', {rest} }}]");
-    let tags = |rest: &str| key("t:{id}").replace("keys", "tags") + rest;
     let cases = [
-        (tags(""), "add `sweep_tag = \"t\"` to the table"),
-        (tags("\nsweep_tag = 't:{id}'"), "must name no column"),
+        (
+            key("t:{nope}").replace("keys", "tags"),
+            "there is no column \"nope\"",
+        ),
         (key("k:{nope}"), "there is no column \"nope\", only id, f"),
         (key("k:{f}"), "f is float"),
         (key("k:{at}"), "at is timestamp"),

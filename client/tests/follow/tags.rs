@@ -7,12 +7,11 @@ use crate::{Database, Follower, Rig, USERS};
 const TAGGED: &str = r#"
     [[table]]
     name = "users"
-    tags = ["team:{n}", "email:{email}"]
-    sweep_tag = "users""#;
+    tags = ["team:{n}", "email:{email}"]"#;
 const FULL_IDENTITY: &str = "ALTER TABLE users REPLICA IDENTITY FULL";
 
 fn cache_team(team: u32) -> String {
-    format!("CACHE.SET page:{team} old TAGS 2 team:{team} users")
+    format!("CACHE.SET page:{team} old TAGS 1 team:{team}")
 }
 
 fn purges(redis: &mut Client) -> i64 {
@@ -20,12 +19,12 @@ fn purges(redis: &mut Client) -> i64 {
 }
 
 impl<D: Database> Rig<D> {
-    /// Caches the pages of teams 1 to 3 and an unrelated one, and says which the event leaves.
+    /// Caches the pages of teams 1 to 3 and one with no tag, and says which the event leaves.
     #[track_caller]
     fn surviving_pages(&mut self, event: impl FnOnce(&mut Self)) -> String {
         self.catch_up();
         self.redis.pipeline([1, 2, 3].map(cache_team));
-        self.redis.ok("CACHE.SET other old TAGS 1 orders");
+        self.redis.ok("CACHE.SET other old");
         event(self);
         self.catch_up();
         self.cached("page:1 page:2 page:3 other")

@@ -325,7 +325,13 @@ pub fn read_without_lease<S: Server>(
     ctx.node.stats.count_read(name.bytes(), read.status);
     read.send_before(with_tags.into(), ctx.server);
     if with_tags {
-        let tags = Vec::from_iter(entry.tags().into_iter().flat_map(TagsRef::hashes).map(hex));
+        let tags = Vec::from_iter(
+            entry
+                .tags()
+                .into_iter()
+                .flat_map(TagsRef::purged_by)
+                .map(hex),
+        );
         ctx.server.reply(Reply::Array(tags.len()));
         tags.iter()
             .for_each(|tag| ctx.server.reply(Reply::Bytes(tag)));

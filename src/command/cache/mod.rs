@@ -41,6 +41,7 @@ pub fn visit_all(visitor: &mut impl Visitor) {
     visitor.visit::<invalidate::BeginWrite>();
     visitor.visit::<invalidate::EndWrite>();
     visitor.visit::<purge::Purge>();
+    visitor.visit::<purge::PurgeAll>();
     visitor.visit::<info::Info>();
     visitor.visit::<info::Stats>();
 }

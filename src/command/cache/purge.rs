@@ -1,4 +1,4 @@
-//! `CACHE.PURGE`, and the `TAGS` option of the commands that store.
+//! `CACHE.PURGE`, `CACHE.PURGEALL`, and the `TAGS` option of the commands that store.
 
 use smallvec::SmallVec;
 
@@ -13,7 +13,7 @@ use crate::command::node_sync;
 use crate::command::reply::{Reply, send};
 use crate::command::server::Server;
 use crate::command::spec::{Access, Arg, ArgType, CommandSpec};
-use crate::model::entry::{MAX_TAGS, Tags, hash_tag};
+use crate::model::entry::{MAX_TAGS, Tag, Tags, every_tag, hash_tag};
 use crate::model::token::Token;
 use crate::node::cluster_purges::PurgeRequest;
 use crate::node::node_record::NodeRecord;
@@ -87,19 +87,38 @@ impl Command for Purge {
 
     fn run<S: Server>(ctx: &mut CommandCtx<S>, mut args: Args<S::Str>) -> CommandResult {
         let tag = hash_tag(ctx.server.db(), args.bytes(&TAG)?);
-        let options = args.options()?;
-        let request = PurgeRequest {
-            tag,
-            stale_ms: options.integer(&STALE)?.unwrap_or(0),
-            settle_ms: options.integer(&SETTLE)?.unwrap_or(0),
-        };
-        let token = ctx.new_token()?;
-        if ctx.server.is_cluster() && !cluster_purge::other_primaries(ctx)?.is_empty() {
-            return cluster_purge::begin(ctx, request, token);
-        }
-        apply(ctx, request, token);
-        ctx.node.stats.purges += 1;
-        node_sync::publish_purge(ctx.server, tag);
-        send(ctx.server, Reply::Ok)
+        purge(ctx, tag, args)
     }
+}
+
+pub struct PurgeAll;
+
+impl Command for PurgeAll {
+    const SPEC: CommandSpec = CommandSpec {
+        name: "cache.purgeall",
+        summary: "Purges every tag of the database, for when it is unknown what has changed. Entries with no tags stay.",
+        args: &[STALE, SETTLE],
+        ..Purge::SPEC
+    };
+
+    fn run<S: Server>(ctx: &mut CommandCtx<S>, args: Args<S::Str>) -> CommandResult {
+        purge(ctx, every_tag(ctx.server.db()), args)
+    }
+}
+
+fn purge<S: Server>(ctx: &mut CommandCtx<S>, tag: Tag, options: Args<S::Str>) -> CommandResult {
+    let options = options.options()?;
+    let request = PurgeRequest {
+        tag,
+        stale_ms: options.integer(&STALE)?.unwrap_or(0),
+        settle_ms: options.integer(&SETTLE)?.unwrap_or(0),
+    };
+    let token = ctx.new_token()?;
+    if ctx.server.is_cluster() && !cluster_purge::other_primaries(ctx)?.is_empty() {
+        return cluster_purge::begin(ctx, request, token);
+    }
+    apply(ctx, request, token);
+    ctx.node.stats.purges += 1;
+    node_sync::publish_purge(ctx.server, tag);
+    send(ctx.server, Reply::Ok)
 }

@@ -42,7 +42,7 @@ const POOLED: Arg = Arg::flag(
 );
 const WITHTAGS: Arg = Arg::flag(
     "WITHTAGS",
-    "Adds an array of its tags' hashes, as the channel `cacheguard:purges` carries them.",
+    "Adds an array of the hashes whose purge ends it, as the channel `cacheguard:purges` carries them.",
 );
 const MINFRESH: Arg = Arg::millis(0).option(
     "MINFRESH",

@@ -16,7 +16,7 @@ pub use content::{Content, End, Lifetime};
 pub use delta::EntryDelta;
 pub use encoding::Settled;
 pub use read::{Decision, EntryState, ReadOptions};
-pub use tags::{MAX_TAGS, Tag, Tags, TagsRef, hash_tag, hex};
+pub use tags::{MAX_TAGS, Tag, Tags, TagsRef, every_tag, hash_tag, hex, may_be_every_tag};
 pub use window::Window;
 
 use super::time::{Millis, NEVER};

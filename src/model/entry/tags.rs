@@ -29,6 +29,16 @@ pub fn hash_tag(db: i32, name: &[u8]) -> Tag {
     hasher.finish() & !1
 }
 
+/// Stands for every tag of a database.
+pub fn every_tag(db: i32) -> Tag {
+    (db as Tag) << 1
+}
+
+/// Never wrong about one that `every_tag` made.
+pub fn may_be_every_tag(tag: Tag) -> bool {
+    tag >> 32 == 0
+}
+
 /// As clients see a tag.
 pub fn hex(tag: Tag) -> [u8; 16] {
     std::array::from_fn(|index| b"0123456789abcdef"[(tag >> (60 - 4 * index)) as usize & 15])
@@ -86,6 +96,11 @@ impl<'a> TagsRef<'a> {
     #[inline(always)]
     pub fn hashes(self) -> impl ExactSizeIterator<Item = Tag> {
         self.hashes.iter().copied().map(Tag::from_le_bytes)
+    }
+
+    /// Its own hashes, and the one for every tag.
+    pub fn purged_by(self) -> impl Iterator<Item = Tag> {
+        self.hashes().chain([every_tag(self.db)])
     }
 
     #[inline(always)]

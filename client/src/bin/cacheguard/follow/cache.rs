@@ -10,12 +10,12 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::Log;
 use super::changes::Changes;
-use super::config::LONGEST_TAG;
 use crate::pipeline;
 
 const ITEMS_PER_COMMAND: usize = 1000;
 /// Twice the usual size, so that a full batch of rows with one key each takes one round trip.
 const REQUESTS_PER_PIPELINE: usize = 2048;
+const LONGEST_TAG: usize = 1024;
 /// In a cluster each purge waits for the other nodes, and the heartbeats wait behind it.
 const PURGES_PER_CLUSTER_PIPELINE: usize = 128;
 /// A filter of the default size in each of 16,384 slots would take 200 MB.
@@ -71,7 +71,7 @@ impl Cache {
     }
 
     /// Call after invalidating the keys, since a page may be loaded from cached rows.
-    pub async fn purge(&self, tags: &HashSet<Vec<u8>>) -> Result<(), Error> {
+    async fn purge(&self, tags: &HashSet<Vec<u8>>) -> Result<(), Error> {
         // Any primary will do. Routing a tag as if it were a key makes them all work at once.
         let purge = |tag| self.settling(Request::new(tag, cmd("CACHE.PURGE")).arg(tag));
         // No entry has a tag that the server would refuse.
@@ -83,6 +83,11 @@ impl Cache {
         };
         let outcomes = pipeline::batches(&self.connection, &requests, size).flat_map(stream::iter);
         outcomes.map_ok(drop).try_collect().await
+    }
+
+    pub async fn purge_all(&self) -> Result<(), Error> {
+        let request = self.settling(Request::new(b"", cmd("CACHE.PURGEALL")));
+        self.connection.query(&request).await
     }
 
     fn settling(&self, request: Request) -> Request {

@@ -22,7 +22,6 @@ const DEFAULT_REWIND: Duration = Duration::from_secs(60);
 /// The server's limits.
 const ERROR_RATES: RangeInclusive<f64> = 1e-9..=0.5;
 const LONGEST_NAME: usize = 128;
-pub const LONGEST_TAG: usize = 1024;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Engine {
@@ -60,8 +59,6 @@ pub struct Table {
     pub keys: Vec<Template>,
     #[serde(default)]
     pub tags: Vec<Template>,
-    /// Purged by a sweep, which can't list the tags of rows that it knows nothing of.
-    pub sweep_tag: Option<Template>,
     #[serde(default)]
     pub guards: Vec<Guard>,
     #[serde(default)]
@@ -193,12 +190,6 @@ impl Config {
 }
 
 impl Table {
-    /// The tags that name no column. Every entry that depends on the table by a tag has one.
-    pub fn swept_tags(&self) -> Vec<String> {
-        let tags = self.tags.iter().chain(&self.sweep_tag);
-        tags.filter_map(Template::constant).collect()
-    }
-
     fn check(self, default_database: Option<&str>) -> anyhow::Result<(TableName, Self)> {
         let name = match (self.name.split_once('.'), default_database) {
             (Some((database, table)), _) => TableName::new(database, table),
@@ -210,19 +201,6 @@ impl Table {
         };
         let has_work = !self.keys.is_empty() || !self.tags.is_empty() || !self.guards.is_empty();
         ensure!(has_work, "table {name} has no `keys`, `tags` or `guards`");
-        match self.sweep_tag.as_ref().map(Template::constant) {
-            Some(tag) => ensure!(
-                tag.is_some_and(|tag| tag.len() <= LONGEST_TAG),
-                "the `sweep_tag` of table {name} must name no column, and be at most {LONGEST_TAG} bytes"
-            ),
-            None => ensure!(
-                self.tags.iter().all(|tag| tag.constant().is_some()),
-                "after a TRUNCATE or a gap in the log, nothing says which `tags` of table {name} \
-                 to purge: add `sweep_tag = {:?}` to the table, and have the application give \
-                 that tag as well to every entry that has one of them",
-                name.table
-            ),
-        }
         for guard in self.guards.iter().filter(|guard| guard.shard_by.is_some()) {
             Shards::new(&guard.filter)?;
         }

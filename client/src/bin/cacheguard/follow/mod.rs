@@ -46,7 +46,6 @@ const EXAMPLES: &str = r#"Example, for `cacheguard follow follow.toml`:
   name = "users"
   keys = ["user:{id}", "user:email:{email:lower}"]
   tags = ["team:{team_id}"]
-  sweep_tag = "users"
   guards = [{ filter = "users", item = "{id}" }]"#;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);

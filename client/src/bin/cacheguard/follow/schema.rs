@@ -41,8 +41,6 @@ pub struct Table {
     pub quoted: String,
     pub keys: Vec<Pattern>,
     pub tags: Vec<Pattern>,
-    /// What a sweep purges.
-    pub swept_tags: Vec<String>,
     pub guards: Vec<Guard>,
     /// Texts that change when the table changes in a way that the log doesn't show.
     pub versions: Vec<(String, ResyncScope)>,
@@ -111,7 +109,6 @@ impl Table {
             quoted,
             keys,
             tags: tags.collect::<Result<_, _>>()?,
-            swept_tags: wanted.swept_tags(),
             guards: guards.collect::<Result<_, _>>()?,
             versions: Vec::new(),
             cascades: Vec::new(),
@@ -126,9 +123,10 @@ impl Table {
 
     fn rules(&self) -> impl Iterator<Item = (u32, ResyncScope)> {
         let keys = (self.keys.iter()).map(|key| (key.definition.clone(), ResyncScope::Keys));
-        let tags = (self.tags.iter().map(|tag| &tag.definition))
-            .chain(&self.swept_tags)
-            .map(|text| (format!("tag\0{text}"), ResyncScope::Keys));
+        let tags = self
+            .tags
+            .iter()
+            .map(|tag| (format!("tag\0{}", tag.definition), ResyncScope::Keys));
         let guards = self.guards.iter().map(|guard| {
             let definitions = guard.patterns().map(|pattern| pattern.definition.as_str());
             let text = definitions.fold(guard.filter.clone(), |text, next| text + "\n" + next);

@@ -1,7 +1,5 @@
-//! Resyncs a table whose changed rows are unknown: invalidates all its keys, purges the tags that
-//! cover it, and disarms its guards.
-
-use std::collections::HashSet;
+//! Resyncs a table whose changed rows are unknown: invalidates all its keys, disarms its guards and,
+//! if it has tags, purges every tag: nothing says which are its own.
 
 use cacheguard_client::redis::from_redis_value_ref;
 use cacheguard_client::{Connection, Error, Node, Request, slot};
@@ -22,12 +20,12 @@ const ENTRY_TYPE: &str = "cg-cached";
 /// Sweeps these tables on these primaries.
 pub async fn run(shared: &Shared<'_>, resyncs: &Resyncs, nodes: &[Node]) -> anyhow::Result<()> {
     let (Shared { cache, log, .. }, schema) = (shared, shared.schema());
-    let (mut keys, mut tags) = (Vec::new(), HashSet::new());
+    let (mut keys, mut has_tags) = (Vec::new(), false);
     for (&at, (scope, reason)) in resyncs {
         let table = &schema.tables[at];
         log.write(format!("sweeping {}: {reason}", table.name));
         keys.extend(&table.keys);
-        tags.extend(table.swept_tags.iter().cloned().map(Vec::from));
+        has_tags |= !table.tags.is_empty();
         for guard in (table.guards.iter()).filter(|_| *scope == ResyncScope::KeysAndGuards) {
             disarm(&cache.connection, guard, nodes).await?;
             log.write(format!(
@@ -43,7 +41,10 @@ pub async fn run(shared: &Shared<'_>, resyncs: &Resyncs, nodes: &[Node]) -> anyh
         let count = invalidate(cache, &keys, nodes).await?;
         log.write(format!("swept {count} keys"));
     }
-    Ok(cache.purge(&tags).await?)
+    if has_tags {
+        cache.purge_all().await?;
+    }
+    Ok(())
 }
 
 /// Disarms the guard's filters that live on these primaries, and voids rebuilds that are under way.

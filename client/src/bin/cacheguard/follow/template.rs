@@ -92,15 +92,6 @@ impl TryFrom<String> for Template {
 }
 
 impl Template {
-    /// What it always renders as, if it names no column.
-    pub fn constant(&self) -> Option<String> {
-        let texts = self.parts.iter().map(|part| match part {
-            Part::Text(text) => Some(text.as_str()),
-            Part::Column(_) => None,
-        });
-        texts.collect()
-    }
-
     pub fn bind(
         &self,
         field: impl Fn(&str, Style) -> anyhow::Result<Field>,
