@@ -17,7 +17,7 @@ use testkit::{Port, Postgres, Process, Server, TempDir, cmd, tempdir, within, wo
 
 use self::database::{Queries, SlowDatabase};
 use self::http::Site;
-use self::traffic::{CATEGORIES, PRODUCTS, RATE};
+use self::traffic::{CATEGORIES, PRODUCTS, rate};
 use super::Section;
 use crate::bench::{Bench, percentile};
 use crate::row::Target::{AtMost, Within};
@@ -27,8 +27,8 @@ pub const SECTION: Section = Section {
     name: "shop",
     title: "The shop",
     method: "Four processes serve 200,000 products in 500 categories from PostgreSQL, with lifetimes \
-        of 60 s. Each variant gets a new database and a new Redis, then the same requests at 200 a \
-        second: 25 s to warm up, and a minute that counts. 75% read a product (Zipf 0.99), 10% a \
+        of 60 s. Each variant gets a new database and a new Redis, then the same requests at a fixed \
+        rate (`SHOP_RATE`): 25 s to warm up, and a minute that counts. 75% read a product (Zipf 0.99), 10% a \
         random id that doesn't exist and 10% a random category's page; 5% change a price (Zipf \
         too). The most wanted products are those on the pages. A relay adds 5 ms to each statement \
         on the table and counts it; the reads are those outside any transaction that writes. A \
@@ -133,25 +133,17 @@ fn measure(stack: &Stack, variant: &str, quick: bool) -> Figures {
     let mut command = stack.command(variant, &redis);
     let app = App::start(command.env("DATABASE_URL", database.url()));
 
-    let requests = traffic::requests((warm_up_seconds + seconds) * RATE);
-    let (warm_up, measured) = requests.split_at(warm_up_seconds * RATE);
+    let requests = traffic::requests((warm_up_seconds + seconds) * rate());
+    let (warm_up, measured) = requests.split_at(warm_up_seconds * rate());
     let warm_up = traffic::play(warm_up, &app.sites);
     database.take_queries();
     let measured = traffic::play(measured, &app.sites);
     let queries = database.take_queries();
 
-    // A variant that turns requests away would seem fast, and sparing of the database.
-    let failures: Vec<_> = measured
-        .iter()
-        .filter_map(|e| e.reply.as_ref().err())
-        .collect();
-    assert!(
-        failures.len() * 100 < measured.len(),
-        "{variant}: {} requests failed, the first with: {}\n{}",
-        failures.len(),
-        failures[0],
-        app.log()
-    );
+    let failures = measured.iter().filter_map(|e| e.reply.as_ref().err());
+    if let Some(failure) = failures.clone().next() {
+        println!("  {variant}: a request failed: {failure}\n{}", app.log());
+    }
     assert!(queries.reads > 0, "{variant}: the relay saw no query");
     let latencies = measured
         .iter()
@@ -159,7 +151,7 @@ fn measure(stack: &Stack, variant: &str, quick: bool) -> Figures {
     Figures {
         queries,
         wrong: judge::wrong_answers(&warm_up, &measured),
-        failed: failures.len(),
+        failed: failures.count(),
         p99_ms: percentile(99, latencies.map(|latency| latency.as_secs_f64() * 1e3)),
     }
 }
@@ -173,13 +165,15 @@ fn rows(ours: &Figures, theirs: &Figures, peer: &str) -> Vec<Row> {
             count => row(work).beside(peer, count as f64),
         }
     };
-    let p99 = Row::new("p99", "latency, p99", Unit::Millis, ours.p99_ms);
+    let work = format!("p99 at {} requests a second", rate());
+    let p99 = Row::new("p99", &work, Unit::Millis, ours.p99_ms);
     let mut rows = vec![
         count("queries", "database queries", |f| f.queries.all).target(Within(0.5)),
         count("reads", "of those, the reads", |f| f.queries.reads),
         count("wrong", "wrong answers", |f| f.wrong).target(AtMost(0.0)),
         p99.beside(peer, theirs.p99_ms).target(Within(1.0)),
     ];
+    // A variant that turns requests away would seem to spare the database.
     if ours.failed + theirs.failed > 0 {
         rows.push(count("failed", "failed requests", |f| f.failed).target(AtMost(0.0)));
     }

@@ -1,23 +1,27 @@
 //! The shop's requests, which are the same in every run, and their sending at a fixed rate.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::ErrorKind;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use serde::Deserialize;
 
-use super::http::Site;
+use super::http::{Site, TIMEOUT};
 
 pub const PRODUCTS: u64 = 200_000;
 pub const CATEGORIES: u64 = 500;
 /// Every product's, in `examples/shop/seed.sql`.
 pub const FIRST_PRICE: u64 = 1000;
-/// Requests a second. The slowest variant then keeps about one core busy.
-pub const RATE: usize = 200;
 const ZIPF_EXPONENT: f64 = 0.99;
 /// The most requests in flight. Any more start late, which counts in their latency.
 const SENDERS: usize = 128;
+
+/// Requests a second. Spring Data Redis sets the limit: its locking writer loads one row at a time.
+pub fn rate() -> usize {
+    testkit::setting("SHOP_RATE", 150) as usize
+}
 
 #[derive(Clone, Copy)]
 pub enum Request {
@@ -76,11 +80,11 @@ fn random(seed: impl Hash) -> u64 {
 pub fn play(requests: &[Request], sites: &[Site]) -> Vec<Exchange> {
     // Leaves time to start the threads.
     let start = Instant::now() + Duration::from_millis(100);
-    let next = AtomicUsize::new(0);
+    let (next, rate) = (AtomicUsize::new(0), rate() as f64);
     let send_next = || {
         let n = next.fetch_add(1, Relaxed);
         let request = *requests.get(n)?;
-        let due = start + Duration::from_secs_f64(n as f64 / RATE as f64);
+        let due = start + Duration::from_secs_f64(n as f64 / rate);
         thread::sleep(due.saturating_duration_since(Instant::now()));
         Some(exchange(request, due, &sites[n % sites.len()]))
     };
@@ -102,7 +106,11 @@ fn exchange(request: Request, due: Instant, site: &Site) -> Exchange {
         ),
     };
     let began = Instant::now();
-    let response = site.request(&path, json.as_deref());
+    // Keeps the run short even if a variant falls far behind.
+    let response = match began - due < TIMEOUT {
+        true => site.request(&path, json.as_deref()),
+        false => Err(ErrorKind::TimedOut.into()),
+    };
     let ended = Instant::now();
     let reply = match (request, response) {
         (Request::Category(_), Ok((200, body))) => parse(&body),
