@@ -70,13 +70,15 @@ pub fn has_room<S: Server>(ctx: &CommandCtx<S>) -> bool {
 }
 
 /// Blocks the caller. `recheck_at` is when the obstacle ends, if nobody removes it first.
+/// False if the server refuses: the caller is then still owed its reply.
+#[must_use]
 pub fn block<S: Server>(
     ctx: &mut CommandCtx<S>,
     name: &S::Str,
     request: Request,
     wait_ms: Millis,
     recheck_at: Millis,
-) {
+) -> bool {
     let (db_key, client, deadline) = (ctx.db_key(name), ctx.server.client(), ctx.now() + wait_ms);
     // The client could send this only once its last wait was over. If we haven't heard that the
     // reply to that was sent, `CLIENT UNBLOCK` has dropped it.
@@ -85,7 +87,13 @@ pub fn block<S: Server>(
         Request::Lock(request) => Some(request.owner.clone()),
         Request::Read(_) => None,
     };
-    ctx.server.block(Some(name));
+    if !ctx.server.block(Some(name)) {
+        return false;
+    }
+    let head = ctx.node.wait_queues.behind(&db_key, 0);
+    if head.is_some_and(|(_, head)| head.request.budget() != request.budget()) {
+        ctx.node.wait_queues.mark_mixed(&db_key);
+    }
     let budget = request.budget().filter(|_| recheck_at == NEVER).cloned();
     let replaced = ctx.node.wait_queues.join(Waiter {
         client,
@@ -103,12 +111,14 @@ pub fn block<S: Server>(
     ctx.node.wait_queues.recheck_by(&db_key, recheck_at);
     ctx.server
         .set_timer(deadline.min(recheck_at).min(next_free_slot_at(ctx)));
+    true
 }
 
-/// Blocks the caller of a purge, which stands in no queue.
-pub fn block_without_key<S: Server>(ctx: &mut CommandCtx<S>) {
+/// As `block`, for the caller of a purge, which stands in no queue.
+#[must_use]
+pub fn block_without_key<S: Server>(ctx: &mut CommandCtx<S>) -> bool {
     on_reply_done(ctx, ctx.server.client(), false);
-    ctx.server.block(None);
+    ctx.server.block(None)
 }
 
 pub fn unblock_without_key<S: Server>(ctx: &CommandCtx<S>, client: ClientId, reply: DeferredReply) {
@@ -198,7 +208,8 @@ fn serve_queue<S: Server>(ctx: &mut CommandCtx<S>, name: &S::Str, scope: ServeSc
                     ctx.node.wait_queues.set_line(&db_key, full_budget);
                 }
                 // A full budget doesn't stop a reader who has another, or none.
-                if scope == ServeScope::Front && full_budget.is_none() {
+                let may_be_passed = full_budget.is_some() && ctx.node.wait_queues.is_mixed(&db_key);
+                if scope == ServeScope::Front && !may_be_passed {
                     break;
                 }
             }
@@ -250,7 +261,7 @@ pub fn cancel<S: Server>(ctx: &mut CommandCtx<S>, client: ClientId) {
 pub fn stop_waiting<S: Server>(ctx: &mut CommandCtx<S>, client: ClientId) -> Option<DeferredReply> {
     on_loads_changed(ctx);
     let Some(waiter) = ctx.node.wait_queues.leave(client) else {
-        return cache::cluster_purge::abandon(ctx, client);
+        return cache::cluster_purge::timeout_reply(ctx, client);
     };
     Some(match &*waiter.request {
         Request::Read(_) => cache::timeout_reply(ctx),

@@ -27,6 +27,7 @@ pub fn on_timer<S: Server>(ctx: &mut CommandCtx<S>) {
     // In order of urgency. Waiters are served before they are timed out.
     while (may_write && write_step(ctx))
         || blocking::time_out_next(ctx)
+        || cluster_purge::publish_next(ctx)
         || ctx.node.loads.catch_up(now)
         || eviction::check_next_without_ttl(ctx)
         || (may_write && cleanup_step(ctx))

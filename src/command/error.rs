@@ -98,7 +98,7 @@ pub enum Error {
     #[error("ERR the key already has {MAX_MARKS} write marks")]
     TooManyMarks,
     #[error(
-        "ERR in a cluster a purge waits for the other nodes, so it can't be in MULTI or a script"
+        "ERR in a cluster a purge waits for the other nodes, so it can't be in MULTI or a script, or on Valkey come from a subscriber"
     )]
     PurgeCannotWait,
     #[error("TRYAGAIN the purge was not confirmed by {0}")]

@@ -160,7 +160,10 @@ fn put(
         Kind::Lock => object::<Lock>(key, header),
         Kind::Sequence => object::<Sequence>(key, header),
         Kind::Entry => {
-            let entry = Entry::from_header(header)?;
+            let mut entry = Entry::from_header(header)?;
+            if let Ok(Some(old)) = key.entry() {
+                entry.keep_seals_of(&old.entry);
+            }
             purges.keep_for(entry.tagged_lifetime());
             key.store_entry(&entry, body, expires_at);
             Ok(entry.newest_token())

@@ -213,8 +213,9 @@ pub trait Server: Sized {
     fn is_in_script(&self) -> bool;
     /// False in `MULTI`, in a script, and wherever else the caller needs its reply at once.
     fn may_block(&self) -> bool;
-    /// Blocks the calling client on a key, or on none. Only `blocking` calls this.
-    fn block(&self, name: Option<&Self::Str>);
+    /// Blocks the calling client on a key, or on none. Only `blocking` calls this. False if the
+    /// server refuses, as Valkey does for a subscriber.
+    fn block(&self, name: Option<&Self::Str>) -> bool;
     /// Unblocks a client with a reply. `blocking::on_reply_done` tells later whether it was sent.
     fn unblock(&self, client: ClientId, reply: DeferredReply);
     /// Has `cron::on_timer` called at that moment or sooner.

@@ -266,9 +266,10 @@ impl Server for Context {
         )
     }
 
-    fn block(&self, name: Option<&ModuleString>) {
-        blocked::block(self, name);
-        self.replies_owed.set(0);
+    fn block(&self, name: Option<&ModuleString>) -> bool {
+        let is_blocked = blocked::block(self, name);
+        self.replies_owed.set((!is_blocked).into());
+        is_blocked
     }
 
     fn unblock(&self, client: ClientId, reply: DeferredReply) {

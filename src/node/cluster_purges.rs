@@ -84,6 +84,8 @@ impl PurgeMessage {
 pub struct Primary {
     pub id: NodeId,
     pub address: String,
+    /// It is failing and has no slots, but we are moving one to it.
+    pub is_lost_target: bool,
 }
 
 pub struct PendingPurge {
@@ -109,6 +111,8 @@ impl PendingPurge {
 #[derive(Default)]
 pub struct ClusterPurges {
     pub pending: BTreeMap<ClientId, PendingPurge>,
+    /// Those of purges that ended unfinished, for subscribers.
+    pub unpublished: Vec<Tag>,
     inbox: VecDeque<(NodeId, PurgeMessage)>,
     /// Kept until the next cron, since asking the server is slow.
     pub primaries: Option<Rc<[Primary]>>,

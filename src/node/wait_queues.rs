@@ -30,6 +30,8 @@ struct Queue {
     recheck_at: Millis,
     /// Its head's place in `lines`.
     place: Option<(Name, QueuePosition)>,
+    /// Not all of its waiters name the same budget.
+    is_mixed: bool,
 }
 
 pub struct WaitQueues<R> {
@@ -98,6 +100,7 @@ impl<R> WaitQueues<R> {
                 owners: BTreeMap::new(),
                 recheck_at: NEVER,
                 place: None,
+                is_mixed: false,
             });
         queue.clients.insert(position, waiter.client);
         queue
@@ -149,6 +152,16 @@ impl<R> WaitQueues<R> {
             self.lines.remove(&old);
             self.recheck_line(&old.0);
         }
+    }
+
+    pub fn mark_mixed(&mut self, db_key: &DbKey) {
+        if let Some(queue) = self.queues.get_mut(db_key) {
+            queue.is_mixed = true;
+        }
+    }
+
+    pub fn is_mixed(&self, db_key: &DbKey) -> bool {
+        self.queues.get(db_key).is_some_and(|queue| queue.is_mixed)
     }
 
     pub fn in_lines(&self) -> usize {

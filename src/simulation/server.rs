@@ -208,7 +208,9 @@ impl Server for Simulated {
         true
     }
 
-    fn block(&self, _: Option<&Word>) {}
+    fn block(&self, _: Option<&Word>) -> bool {
+        true
+    }
 
     fn unblock(&self, client: ClientId, reply: DeferredReply) {
         let callers = self.reply.take();

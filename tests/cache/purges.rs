@@ -100,6 +100,10 @@ fn a_purge_outlasts_a_clean_restart() {
         store(&mut client, 0..2);
         let token = client.read("CACHE.LOCKGET raced LEASE 600000").token();
         client.ok("CACHE.PURGE t0 SETTLE 600000");
+        if persistence.contains("appendonly") {
+            server.rewrite_aof();
+        }
+        client.ok(cmd!["CACHE.RENEW", "raced", token, 600_000]);
         server.shutdown("");
         server.restart();
 

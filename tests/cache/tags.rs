@@ -113,10 +113,11 @@ fn purgeall_is_a_purge_of_every_tag_in_the_database() {
 fn a_purge_keeps_the_version_floor() {
     play(
         "
-        CACHE.SET k new VERSION 6 TAGS 1 t
+        CACHE.SET k new VERSION 6 TAGS 1 t PERSIST
         CACHE.PURGE t
         CACHE.SET k old VERSION 5 TAGS 1 t -> 0
-        CACHE.SET k new VERSION 6 TAGS 1 t -> 1
+        CACHE.SET k new VERSION 6 PX 100   -> 1
+        PTTL k                             -> 60000
         ",
     );
 }

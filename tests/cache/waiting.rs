@@ -267,3 +267,22 @@ fn waiters_are_told_at_once_when_their_key_vanishes() {
     ];
     play(&removals.map(vanish).concat());
 }
+
+/// Valkey blocks no subscriber.
+#[test]
+fn a_subscriber_that_has_to_wait_gets_one_reply() {
+    let server = testkit::Server::start();
+    let (mut holder, mut subscriber) = (server.client(), server.client().resp3());
+    holder.pipeline([
+        "CACHE.LOCKGET k LEASE 600000",
+        "LOCK.ACQUIRE job first 600000",
+    ]);
+    subscriber.ok("SUBSCRIBE news");
+    assert_eq!(subscriber.read("CACHE.LOCKGET k WAIT 10").status, "busy");
+    assert!(
+        subscriber
+            .ok("LOCK.ACQUIRE job second 1000 WAIT 10")
+            .is_nil()
+    );
+    assert_eq!(subscriber.ok("ECHO next"), "next");
+}

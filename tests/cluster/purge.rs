@@ -68,6 +68,11 @@ fn a_primary_that_does_not_confirm_is_named() {
 
     let id = direct.int("CLIENT ID");
     let (mut other, mut leaver) = (cluster.nodes[0].client(), cluster.nodes[0].client());
+    other.ok("CONFIG SET maxmemory-clients 100mb");
+    if !silent.is_valkey() {
+        leaver = leaver.resp3();
+        leaver.ok("SUBSCRIBE cacheguard:purges");
+    }
     leaver.send("CACHE.PURGE t");
     direct.send("CACHE.PURGE t");
     other.await_blocked(2);
@@ -77,6 +82,44 @@ fn a_primary_that_does_not_confirm_is_named() {
 
     silent.client().ok("CLIENT UNPAUSE");
     assert_eq!(direct.ok("CACHE.PURGE t"), "OK");
+}
+
+#[test]
+fn a_stalled_node_that_is_importing_its_first_slot_is_not_excused() {
+    let cluster = Cluster::start();
+    let (source, fresh) = (cluster.server_of("k"), Cluster::options().start());
+    let (mut client, id) = (source.client(), fresh.client().text("CLUSTER MYID"));
+    let state_on = |node: &Server| {
+        let nodes = node.client().text("CLUSTER NODES");
+        nodes
+            .lines()
+            .find(|line| line.starts_with(&id))
+            .unwrap_or("")
+            .to_owned()
+    };
+    for node in &cluster.nodes {
+        node.client()
+            .ok(format!("CLUSTER MEET 127.0.0.1 {}", fresh.port()));
+        eventually("it has joined", || state_on(node).contains("master"));
+    }
+    client.ok(format!("CLUSTER SETSLOT {} MIGRATING {id}", slot_of("k")));
+    fresh.pause();
+    let other = &cluster.nodes[cluster.other_primary(slot_of("k"))];
+    for node in [source, other] {
+        eventually("it is taken for failing", || {
+            state_on(node).contains("fail")
+        });
+    }
+    assert!(client.error("CACHE.PURGE t").contains(&id));
+    assert!(
+        other
+            .client()
+            .error("CACHE.PURGE t")
+            .starts_with("TRYAGAIN")
+    );
+    client.ok(format!("CLUSTER SETSLOT {} STABLE", slot_of("k")));
+    assert_eq!(other.client().ok("CACHE.PURGE t"), "OK");
+    fresh.resume();
 }
 
 #[test]
@@ -92,7 +135,6 @@ fn purges_go_on_after_a_failover_that_leaves_a_dead_primary_listed() {
 
     cluster.kill(dead);
     cluster.fail_over(dead);
-    direct.ok("CONFIG SET cluster-node-timeout 3000");
     eventually("a purge is confirmed", || {
         direct.call("CACHE.PURGE t") == "OK"
     });

@@ -22,21 +22,26 @@ const RESEND_AFTER: Duration = Duration::from_millis(50);
 pub fn other_primaries<S: Server>(ctx: &mut CommandCtx<S>) -> CommandResult<Rc<[Primary]>> {
     let known = &mut ctx.node.cluster_purges.primaries;
     if known.is_none() {
-        *known = ctx
-            .server
-            .cluster_nodes()
-            .map(|nodes| nodes.lines().filter_map(parse_primary).collect());
+        *known = ctx.server.cluster_nodes().map(|nodes| {
+            nodes
+                .lines()
+                .filter_map(|line| parse_primary(line, &nodes))
+                .collect()
+        });
     }
     known.clone().ok_or(Error::NoClusterNodes)
 }
 
-/// From a line of `CLUSTER NODES`. A failover leaves a dead primary with no slots listed for good.
-fn parse_primary(line: &str) -> Option<Primary> {
+/// From a line of `CLUSTER NODES`. A failover leaves a dead primary with no slots listed for good,
+/// which is excused, unless we are moving keys to it.
+fn parse_primary(line: &str, nodes: &str) -> Option<Primary> {
     let mut fields = line.split(' ');
     let (id, address, flags) = (fields.next()?, fields.next()?, fields.next()?);
     let has = |flag| flags.split(',').any(|it| it == flag);
     let is_gone = (has("fail") || has("fail?") || has("noaddr")) && fields.nth(5).is_none();
-    (has("master") && !has("myself") && !is_gone).then_some(Primary {
+    let is_lost_target = is_gone && nodes.contains(&format!("->-{id}]"));
+    (has("master") && !has("myself") && is_gone == is_lost_target).then_some(Primary {
+        is_lost_target,
         id: id.as_bytes().try_into().ok()?,
         address: address.split('@').next()?.into(),
     })
@@ -48,7 +53,7 @@ pub fn begin<S: Server>(
     request: PurgeRequest,
     token: Token,
 ) -> CommandResult {
-    if !ctx.server.may_block() {
+    if !(ctx.server.may_block() && blocking::block_without_key(ctx)) {
         return Err(Error::PurgeCannotWait);
     }
     let client = ctx.server.client();
@@ -61,7 +66,6 @@ pub fn begin<S: Server>(
         began: ctx.server.monotonic(),
     };
     ctx.node.stats.purges += 1;
-    blocking::block_without_key(ctx);
     ctx.node.cluster_purges.pending.insert(client, pending);
     apply(ctx, request, token);
     send_to_unconfirmed(ctx, client);
@@ -84,10 +88,12 @@ pub fn handle_next_message<S: Server>(ctx: &mut CommandCtx<S>) -> bool {
         Some((sender, PurgeMessage::Apply(round, request))) => {
             let token = round.token.max(ctx.node.tokens.last());
             apply(ctx, request, token);
-            ctx.server.send_purge_message(
-                &sender,
-                PurgeMessage::Applied(round, token).encode().bytes(),
-            );
+            // The sender can't know that a node which it excuses has some of our keys.
+            let primaries = other_primaries(ctx).unwrap_or_default();
+            if !primaries.iter().any(|primary| primary.is_lost_target) {
+                let applied = PurgeMessage::Applied(round, token).encode();
+                ctx.server.send_purge_message(&sender, applied.bytes());
+            }
         }
         Some((sender, PurgeMessage::Applied(round, token))) => {
             let pending = ctx.node.cluster_purges.pending.get_mut(&round.client);
@@ -117,10 +123,31 @@ pub fn on_cron<S: Server>(ctx: &mut CommandCtx<S>) {
     }
 }
 
-/// Ends a client's purge unfinished, and says what to tell it.
-pub fn abandon<S: Server>(ctx: &mut CommandCtx<S>, client: ClientId) -> Option<DeferredReply> {
+/// Ends a client's purge unfinished. The timer tells subscribers: the server may be halfway
+/// through freeing this client, which may be one of them.
+pub fn abandon<S: Server>(ctx: &mut CommandCtx<S>, client: ClientId) -> Option<PendingPurge> {
     let pending = ctx.node.cluster_purges.pending.remove(&client)?;
-    node_sync::publish_purge(ctx.server, pending.request.tag);
+    ctx.node
+        .cluster_purges
+        .unpublished
+        .push(pending.request.tag);
+    ctx.server.set_timer(0);
+    Some(pending)
+}
+
+/// Tells subscribers of one abandoned purge. False if there is none.
+pub fn publish_next<S: Server>(ctx: &mut CommandCtx<S>) -> bool {
+    let tag = ctx.node.cluster_purges.unpublished.pop();
+    tag.map(|tag| node_sync::publish_purge(ctx.server, tag))
+        .is_some()
+}
+
+/// As `abandon`, and says what to tell the client.
+pub fn timeout_reply<S: Server>(
+    ctx: &mut CommandCtx<S>,
+    client: ClientId,
+) -> Option<DeferredReply> {
+    let pending = abandon(ctx, client)?;
     let primaries = other_primaries(ctx).unwrap_or_default();
     let nodes = (pending.unconfirmed(&primaries))
         .map(|it| format!("{} ({})", it.address, it.id.escape_ascii()));

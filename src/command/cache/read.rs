@@ -143,23 +143,14 @@ impl Command for LockGet {
             return Ok(());
         };
         // On a shared connection, the fill for its own lease would queue behind the wait.
-        if wait_ms == 0
-            || !blocking::has_room(ctx)
-            || (!options.has(&POOLED) && ctx.node.loads.holds_live_lease(server.client(), now))
-            || !server.may_block()
-        {
+        let may_wait = wait_ms > 0
+            && blocking::has_room(ctx)
+            && (options.has(&POOLED) || !ctx.node.loads.holds_live_lease(server.client(), now))
+            && server.may_block();
+        let guard = guard_args.map(|_| (guard.filter.into(), guard.item.into()));
+        let request = Request::Read(BlockedRead { request, guard });
+        if !(may_wait && blocking::block(ctx, name, request, wait_ms, until)) {
             count_busy(ctx, until).send(server);
-        } else {
-            let guard = options
-                .has(&GUARD)
-                .then(|| (guard.filter.into(), guard.item.into()));
-            blocking::block(
-                ctx,
-                name,
-                Request::Read(BlockedRead { request, guard }),
-                wait_ms,
-                until,
-            );
         }
         Ok(())
     }

@@ -136,8 +136,10 @@ fn queue<S: Server>(
         None if !blocking::has_room(ctx) => return Err(Error::TooManyWaiters),
         None => {}
     }
-    blocking::block(ctx, name, Request::Lock(request), wait_ms, recheck_at);
-    Ok(())
+    if blocking::block(ctx, name, Request::Lock(request), wait_ms, recheck_at) {
+        return Ok(());
+    }
+    send(ctx.server, Reply::Nil)
 }
 
 fn queued_request<'a, S: Server>(

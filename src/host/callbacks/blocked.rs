@@ -50,14 +50,14 @@ static LAST_SERIAL: GilCell<Cell<u64>> = GilCell::new(Cell::new(0));
 /// On Redis 7.0: clients with a reply, to be released before the server sleeps.
 static READY: GilCell<RefCell<Vec<ClientId>>> = GilCell::new(RefCell::new(Vec::new()));
 
-pub fn block(server: &Context, name: Option<&ModuleString>) {
+pub fn block(server: &Context, name: Option<&ModuleString>) -> bool {
     // The server checks its timeouts only ten times a second, so we keep the deadlines ourselves.
     const NO_TIMEOUT: i64 = 0;
     let (client, serial) = (server.client_id(), LAST_SERIAL.get() + 1);
     LAST_SERIAL.set(serial);
-    let wait = Box::into_raw(Box::new((client, serial))).cast();
+    let wait = Box::into_raw(Box::new((client, serial))).cast::<c_void>();
     // SAFETY: the context is that of a command which may block, the server copies the key, and
-    // it gives `wait` back to `on_handle_freed`.
+    // it gives `wait` back to `on_handle_freed`, unless it makes no handle.
     let handle = unsafe {
         let handle = match name {
             Some(name) => api!(RedisModule_BlockClientOnKeys(
@@ -78,6 +78,10 @@ pub fn block(server: &Context, name: Option<&ModuleString>) {
                 NO_TIMEOUT
             )),
         };
+        if handle.is_null() {
+            drop(Box::from_raw(wait.cast::<(ClientId, u64)>()));
+            return false;
+        }
         api!(RedisModule_SetDisconnectCallback(
             handle,
             Some(on_disconnect)
@@ -93,6 +97,7 @@ pub fn block(server: &Context, name: Option<&ModuleString>) {
         is_released: false,
     };
     BLOCKED.borrow_mut().insert(client, blocked);
+    true
 }
 
 pub fn unblock(server: &Context, client: ClientId, reply: DeferredReply) {

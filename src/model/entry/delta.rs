@@ -40,10 +40,11 @@ impl EntryDelta {
 
     /// The new entry. It is a valid one even if `old` is not what the primary had.
     pub fn apply(self, mut old: Entry) -> Entry {
+        let mut new = self.changed;
+        new.keep_seals_of(&old);
         let stays = |token| self.removed.binary_search(&token).is_err();
         old.leases.retain(|lease| stays(lease.token));
         old.marks.retain(|mark| stays(mark.token));
-        let mut new = self.changed;
         if new.marks.is_empty() && old.leases.len() + new.leases.len() <= MAX_LEASES {
             new.leases.insert_from_slice(0, &old.leases);
         }

@@ -185,14 +185,14 @@ impl Entry {
         }
         let load_ms = now.saturating_sub(lease.granted_at);
         let content = Content::new(store, now).loaded(store, load_ms, not_after, now);
-        self.keep(content, store, lease.granted_at);
+        self.keep(content, store, lease.granted_at, now);
         FillResult::Stored { load_ms }
     }
 
     pub fn set(&mut self, store: &StoreOptions, now: Millis) -> bool {
         let accepted = self.marks.is_empty() && self.accepts(store);
         if accepted {
-            self.keep(Content::new(store, now), store, now);
+            self.keep(Content::new(store, now), store, now, now);
         }
         accepted
     }
@@ -294,7 +294,7 @@ impl Entry {
     }
 
     /// Stores content whose load began at that moment.
-    fn keep(&mut self, mut content: Content, store: &StoreOptions, began_at: Millis) {
+    fn keep(&mut self, mut content: Content, store: &StoreOptions, began_at: Millis, now: Millis) {
         if began_at < store.margin_ends_at {
             content = content.suspect_from(store.margin_ends_at);
         }
@@ -302,7 +302,10 @@ impl Entry {
         self.tags.clone_from(&store.tags);
         self.leases.clear();
         self.backoff_until = 0;
-        let until = self.floor.map_or(0, |floor| floor.until);
+        // A purge leaves the floor for as long as its value would have lived.
+        let until = self
+            .floor
+            .map_or(0, |floor| floor.until.min(now + FLOOR_MS));
         self.floor = store.version.map(|version| Floor { version, until });
     }
 }

@@ -149,6 +149,13 @@ impl Entry {
         }
     }
 
+    /// For a state from our primary or our AOF, whose author didn't have to seal its leases.
+    pub fn keep_seals_of(&mut self, old: &Self) {
+        let sealed = old.leases.iter().filter(|lease| lease.may_be_purged);
+        let last_purge = sealed.map(|lease| lease.token).max();
+        self.seal(NEVER, last_purge.unwrap_or(0));
+    }
+
     /// Tags go with the content.
     pub(super) fn drop_unused_tags(&mut self) {
         if self.content.is_none() {
