@@ -42,13 +42,13 @@ impl Client {
         self.wire.get_ref()
     }
 
-    pub fn try_send(&mut self, command: impl Command) -> io::Result<()> {
+    fn try_send(&mut self, command: impl Command) -> io::Result<()> {
         let mut bytes = Vec::new();
         command.encode(&mut bytes);
         self.stream().write_all(&bytes)
     }
 
-    pub fn try_receive(&mut self) -> io::Result<Reply> {
+    pub(crate) fn try_receive(&mut self) -> io::Result<Reply> {
         Reply::parse(&mut self.wire)
     }
 
@@ -159,6 +159,16 @@ impl Client {
         let text = self.text(["INFO", section]);
         let fields = text.lines().filter_map(|line| line.split_once(':'));
         Info(fields.map(|(k, v)| (k.into(), v.into())).collect())
+    }
+
+    /// A field of `INFO cacheguard`, named without its prefix.
+    #[track_caller]
+    pub fn stat(&mut self, name: &str) -> i64 {
+        self.info("cacheguard").int(&format!("cacheguard_{name}"))
+    }
+
+    pub fn used_memory(&mut self) -> i64 {
+        self.info("memory").int("used_memory")
     }
 
     /// Waits until exactly `count` clients are parked.

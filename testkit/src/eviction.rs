@@ -66,19 +66,14 @@ impl Crowded {
     /// Checks that the module had to put keys back, if this policy can take its keys, or else not.
     #[track_caller]
     pub fn assert_put_back_as_needed(&self) {
-        let info = self.primary.client().info("cacheguard");
+        let put_back = self.primary.client().stat("put_back");
         let exposed = self.policy.starts_with("allkeys");
-        assert_eq!(
-            info.int("cacheguard_put_back") > 0,
-            exposed,
-            "{}",
-            self.policy
-        );
+        assert_eq!(put_back > 0, exposed, "{}", self.policy);
     }
 }
 
 fn limit_memory(server: &Server, room_bytes: i64) {
     let mut client = server.client();
-    let used = client.info("memory").int("used_memory");
+    let used = client.used_memory();
     client.ok(cmd!["CONFIG", "SET", "maxmemory", used + room_bytes]);
 }

@@ -41,7 +41,7 @@ pub use process::Process;
 pub use relay::Relay;
 pub use reply::{Read, Reply};
 pub use sentinel::Sentinels;
-pub use server::{Server, ServerBuilder, server_binary};
+pub use server::{Server, ServerBuilder};
 pub use setting::setting;
 pub use skip::report_skip;
 pub use specimens::Specimen;

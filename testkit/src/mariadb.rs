@@ -210,7 +210,7 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn open(port: u16, database: &str) -> Self {
+    fn open(port: u16, database: &str) -> Self {
         let pipe = || io::pipe().expect("a pipe");
         let ((stdin, input), (output, stdout)) = (pipe(), pipe());
         let client = Process::spawn_as_is(
@@ -238,21 +238,17 @@ impl Session {
     /// The rows of all the statements, which must succeed.
     #[track_caller]
     pub fn run(&mut self, statements: &str) -> Vec<Vec<String>> {
-        let rows = self.try_run(statements);
-        rows.unwrap_or_else(|error| panic!("{statements:.300} failed: {error}"))
-    }
-
-    pub fn try_run(&mut self, statements: &str) -> Result<Vec<Vec<String>>, String> {
         // If the program has ended, its output says why.
         let _ = writeln!(self.input, "{statements};\nSELECT '{END_OF_REPLY}';");
         let mut lines = Vec::new();
         for line in (&mut self.output).lines().map_while(Result::ok) {
             if line == END_OF_REPLY {
                 let cells = |line: &String| line.split('\t').map(String::from).collect();
-                return Ok(lines.iter().map(cells).collect());
+                return lines.iter().map(cells).collect();
             }
             lines.push(line);
         }
-        Err(lines.pop().unwrap_or_default())
+        let error = lines.pop().unwrap_or_default();
+        panic!("{statements:.300} failed: {error}")
     }
 }

@@ -138,7 +138,7 @@ impl Postgres {
     }
 
     /// Stops as in a crash, but for giving back shared memory. The port and the files stay.
-    pub fn stop(&mut self) {
+    fn stop(&mut self) {
         if let Some(_killed_if_need_be) = self.process.take() {
             let _ = (self.program("pg_ctl").args(["stop", "--mode=immediate"])).output();
         }

@@ -3,8 +3,9 @@
 use std::fs;
 use std::process::Command;
 
+use crate::server::server_binary;
 use crate::{Client, Port, Process, Server, ServerBuilder, TempDir};
-use crate::{eventually, eventually_some, server_binary, tempdir};
+use crate::{eventually, eventually_some, tempdir};
 
 const NAME: &str = "main";
 const COUNT: usize = 3;

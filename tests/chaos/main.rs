@@ -1,6 +1,6 @@
 //! A mixed workload on a cluster that is killed, failed over and resharded, and a check of
-//! everything its clients were told. `soak` puts the same clients on busy, full servers, and
-//! `sentinel` on two primaries.
+//! everything its clients were told. `soak` puts the same clients on busy, full servers,
+//! `sentinel` on two primaries, and `upgrade` on the released module and then this one.
 //!
 //! `CHAOS_FAULTS` sets the number of faults. `CHAOS_SEED` sets their order and the clients'
 //! choices, though not how they interleave. `make chaos` is the long run.

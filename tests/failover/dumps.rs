@@ -2,7 +2,7 @@
 
 use testkit::{Clock, Server, Trio, cmd};
 
-use crate::{MARGIN_MS, gauge};
+use crate::MARGIN_MS;
 
 #[test]
 fn only_a_dump_older_than_the_margin_is_recovered_and_the_same_everywhere() {
@@ -38,7 +38,7 @@ fn only_a_dump_older_than_the_margin_is_recovered_and_the_same_everywhere() {
     );
     assert_eq!(client.ok("GUARD.CHECK kept ghost"), "blocked");
     assert_eq!(client.ok("GUARD.CHECK moved:users ghost"), "blocked");
-    assert_eq!(gauge(&mut client, "recoveries"), 0);
+    assert_eq!(client.stat("recoveries"), 0);
     // The AOF is read by a server whose clock says something else again.
     trio.assert_same_digest();
     clock.step(1_000);

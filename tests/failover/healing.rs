@@ -2,7 +2,7 @@
 
 use testkit::{Reply, cmd};
 
-use crate::{MARGIN_MS, gauge, pair, promote};
+use crate::{MARGIN_MS, pair, promote};
 
 #[test]
 fn old_values_are_stale_and_reloaded_sixteen_at_a_time() {
@@ -25,7 +25,7 @@ fn old_values_are_stale_and_reloaded_sixteen_at_a_time() {
             .iter()
             .all(|read| read.pair() == ("stale", Some("old")))
     );
-    assert_eq!(gauge(&mut client, "recovery_loads"), 16);
+    assert_eq!(client.stat("recovery_loads"), 16);
     assert_eq!(client.read("CACHE.LOCKGET 39 NOSTALE").status, "busy");
     assert_eq!(client.read("CACHE.LOCKGET none").status, "load");
 
@@ -54,7 +54,7 @@ fn what_is_loaded_within_the_margin_is_stale_at_its_end() {
     let slow = client.read("CACHE.LOCKGET slow LEASE 600000").token();
     assert_eq!(client.read("CACHE.GET filled").number, MARGIN_MS - 1_000);
     assert_eq!(client.int("PTTL short"), 500);
-    assert_eq!(gauge(&mut client, "recovery_left_ms"), MARGIN_MS - 1_000);
+    assert_eq!(client.stat("recovery_left_ms"), MARGIN_MS - 1_000);
 
     clock.step(MARGIN_MS - 1_000);
     assert_eq!(client.int(cmd!["CACHE.FILL", "slow", slow, "v"]), 1);
@@ -108,10 +108,10 @@ fn the_margin_outlasts_a_clean_restart_and_a_planned_failover_to_a_new_replica()
     next.replica_of(&replica);
     let mut client = next.client();
     testkit::eventually("it hears of the margin", || {
-        gauge(&mut client, "recovery_left_ms") == MARGIN_MS
+        client.stat("recovery_left_ms") == MARGIN_MS
     });
     client.run_recipe("CACHEGUARD.HANDOVER BEGIN 60000; REPLICAOF NO ONE; CACHEGUARD.HANDOVER END");
-    assert_eq!(gauge(&mut client, "recoveries"), 0);
+    assert_eq!(client.stat("recoveries"), 0);
     let replies = client.pipeline(["GUARD.ARM users", "LOCK.ACQUIRE job me 1000"]);
     assert!(
         replies

@@ -25,7 +25,3 @@ fn promote(replica: &Server, primary: &Server) -> Client {
     client.ok("REPLICAOF NO ONE");
     client
 }
-
-fn gauge(client: &mut Client, name: &str) -> i64 {
-    client.info("cacheguard").int(&format!("cacheguard_{name}"))
-}

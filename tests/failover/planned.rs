@@ -2,8 +2,6 @@
 
 use testkit::{Client, Cluster, Server, Trio, eventually, slot_of};
 
-use crate::gauge;
-
 const SCENE: &str = "GUARD.ADD {t}users 1; GUARD.ARM {t}users";
 
 fn await_promotion(replica: &Server) -> Client {
@@ -16,7 +14,7 @@ fn await_promotion(replica: &Server) -> Client {
 
 #[track_caller]
 fn assert_recovered(client: &mut Client, recovered: bool) {
-    assert_eq!(gauge(client, "recoveries"), i64::from(recovered));
+    assert_eq!(client.stat("recoveries"), i64::from(recovered));
     assert_eq!(
         client.ok("GUARD.CHECK {t}users ghost"),
         if recovered { "unguarded" } else { "blocked" }
@@ -106,7 +104,7 @@ fn a_handover_that_nobody_confirms_ends_in_a_recovery() {
     trio.sync();
     let mut heir = trio.replica.client();
     heir.pipeline(["CACHEGUARD.HANDOVER BEGIN 300", "REPLICAOF NO ONE"]);
-    eventually("the time is up", || gauge(&mut heir, "recoveries") == 1);
+    eventually("the time is up", || heir.stat("recoveries") == 1);
     assert_recovered(&mut heir, true);
 }
 

@@ -2,7 +2,7 @@
 
 use testkit::{Client, Cluster, Crowded, Server, cmd, eventually, slot_of};
 
-use crate::{gauge, replicated_bytes};
+use crate::replicated_bytes;
 
 const MANY: i64 = 60_000;
 
@@ -19,7 +19,7 @@ fn take_bound_locks(server: &Server) -> Client {
 fn assert_falls_in_slices(client: &mut Client, name: &str) {
     let mut seen = vec![MANY];
     for _ in 0..5_000_000 {
-        match gauge(client, name) {
+        match client.stat(name) {
             0 => return assert!(seen.len() > 5, "{name} fell in one go: {seen:?}"),
             left if seen.last() != Some(&left) => seen.push(left),
             _ => {}
@@ -41,12 +41,12 @@ fn a_closed_connections_bound_locks_are_released_in_slices() {
 fn flushed_bound_locks_are_forgotten_in_slices_with_their_memory() {
     let server = Server::start();
     let mut client = server.client();
-    let empty = client.info("memory").int("used_memory");
+    let empty = client.used_memory();
     let _holder = take_bound_locks(&server);
     client.ok("FLUSHALL ASYNC");
     assert_falls_in_slices(&mut client, "bound_locks");
     eventually("the memory is back", || {
-        client.info("memory").int("used_memory") - empty < 2_000_000
+        client.used_memory() - empty < 2_000_000
     });
 }
 
@@ -65,14 +65,11 @@ fn a_lock_with_many_holders_is_put_back_without_being_copied() {
     let mut client = servers.primary.client();
     client.pipeline((0..1_000).map(|n| format!("LOCK.ACQUIRE crowd {n} 600000 SHARED")));
     servers.flood();
-    let (evictions, bytes) = (
-        gauge(&mut client, "put_back"),
-        replicated_bytes(&mut client),
-    );
+    let (evictions, bytes) = (client.stat("put_back"), replicated_bytes(&mut client));
     for n in 0..200 {
         client.ok(format!("SETRANGE big:{n} 400000 x"));
     }
-    let evictions = gauge(&mut client, "put_back") - evictions;
+    let evictions = client.stat("put_back") - evictions;
     assert!(evictions > 10, "{evictions}");
     // The holders alone take 20 KB.
     assert!(replicated_bytes(&mut client) - bytes < 50_000 + 1_000 * evictions);
@@ -93,6 +90,6 @@ fn bound_locks_are_forgotten_when_their_slot_leaves() {
             "BOUND"
         ]);
         cluster.migrate(slot..=slot, cluster.other_primary(slot), how);
-        eventually("the gauge falls", || gauge(&mut holder, "bound_locks") == 0);
+        eventually("the gauge falls", || holder.stat("bound_locks") == 0);
     }
 }

@@ -11,10 +11,6 @@ mod waiters;
 
 use testkit::Client;
 
-fn gauge(client: &mut Client, name: &str) -> i64 {
-    client.info("cacheguard").int(&format!("cacheguard_{name}"))
-}
-
 fn replicated_bytes(client: &mut Client) -> i64 {
     client.info("replication").int("master_repl_offset")
 }

@@ -2,7 +2,7 @@
 
 use testkit::{Crowded, Server, Trio, cmd, eventually};
 
-use crate::{gauge, replicated_bytes};
+use crate::replicated_bytes;
 
 const IDLE: usize = 300;
 
@@ -88,7 +88,7 @@ fn a_key_that_takes_a_deleted_locks_name_does_not_bring_it_back() {
     client.ok("LOCK.ACQUIRE job first 600000");
     let replies = client.pipeline(["DEL job", "SETRANGE job 30000000 x", "EXISTS job"]);
     assert_eq!(replies[2], 0);
-    assert_eq!(gauge(&mut client, "put_back"), 0);
+    assert_eq!(client.stat("put_back"), 0);
 }
 
 #[test]

@@ -2,8 +2,6 @@
 
 use testkit::{Cluster, Migration, Server, report_skip, slot_of};
 
-use crate::gauge;
-
 #[test]
 fn valkeys_import_of_a_slot_with_keys_in_two_databases_is_a_recovery() {
     let probe = Server::start();
@@ -20,7 +18,7 @@ fn valkeys_import_of_a_slot_with_keys_in_two_databases_is_a_recovery() {
         cluster.migrate(slot..=slot, cluster.other_primary(slot), Migration::Atomic);
         let mut client = cluster.server_of("t").client();
         assert_eq!(client.ok("GUARD.CHECK {t}users ghost"), answer);
-        assert_eq!(gauge(&mut client, "recoveries"), recoveries);
+        assert_eq!(client.stat("recoveries"), recoveries);
         client.run_recipe("SELECT 1; SET {t}other 1");
     }
 }

@@ -2,8 +2,6 @@
 
 use testkit::{Client, Cluster, Server, cmd, eventually};
 
-use crate::gauge;
-
 fn release_and_unblock_together(server: &Server) {
     let mut admin = server.client();
     for how in ["TIMEOUT", "ERROR"] {
@@ -96,7 +94,7 @@ fn a_primary_without_its_replicas_grants_nothing_to_waiters() {
         client.ok("CONFIG SET min-replicas-to-write 1");
         clock.step(2_000);
         witness.receive();
-        assert_eq!(gauge(&mut client, "waiters"), 1, "{second}");
+        assert_eq!(client.stat("waiters"), 1, "{second}");
 
         client.ok("CONFIG SET min-replicas-to-write 0");
         clock.step(100);

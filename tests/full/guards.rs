@@ -77,7 +77,7 @@ fn a_replica_puts_back_a_guard_that_had_a_ttl_when_it_was_the_primary() {
     client.ok("CONFIG SET maxmemory 4mb");
     eventually("the guard is put back", || {
         cache_values(&mut client, 0..2_000);
-        crate::gauge(&mut client, "put_back") > 0
+        client.stat("put_back") > 0
     });
     old.await_sync(&new);
     assert_eq!(old.client().int("EXISTS g"), 1);

@@ -30,7 +30,3 @@ fn cache_values(client: &mut Client, keys: std::ops::Range<i64>) {
         );
     }
 }
-
-fn gauge(client: &mut Client, name: &str) -> i64 {
-    client.info("cacheguard").int(&format!("cacheguard_{name}"))
-}

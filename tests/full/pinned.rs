@@ -2,7 +2,7 @@
 
 use testkit::{Client, Clock, Server, Trio, cmd, eventually};
 
-use crate::{VALUES, cache_values, full_cache, gauge};
+use crate::{VALUES, cache_values, full_cache};
 
 const LIMIT: i64 = 32 << 20;
 
@@ -31,10 +31,10 @@ fn past_their_share_new_ones_are_refused_and_the_server_rests() {
         "CACHE.LOCKGET # LEASE 600000",
     ] {
         let (_server, mut client) = full_cache("allkeys-lru");
-        let empty = gauge(&mut client, "pinned_bytes");
+        let empty = client.stat("pinned_bytes");
         exhaust(&mut client, command);
         assert!(
-            gauge(&mut client, "pinned_bytes") <= LIMIT / 4 + 1_000,
+            client.stat("pinned_bytes") <= LIMIT / 4 + 1_000,
             "{command}"
         );
         cache_values(&mut client, VALUES..2 * VALUES);
@@ -46,10 +46,10 @@ fn past_their_share_new_ones_are_refused_and_the_server_rests() {
             client.pipeline(["PING"; 10]);
             client.info("stats").int("evicted_keys") == before
         });
-        assert!(client.info("memory").int("used_memory") < LIMIT + 100_000);
+        assert!(client.used_memory() < LIMIT + 100_000);
         client.ok("FLUSHALL");
         testkit::eventually("it is all given back", || {
-            gauge(&mut client, "pinned_bytes") == empty
+            client.stat("pinned_bytes") == empty
         });
     }
 }
@@ -74,16 +74,16 @@ fn blocked_clients_displace_little_of_a_full_cache() {
     readers.iter_mut().for_each(|reader| _ = reader.ok("PING"));
     cache_values(&mut client, 0..VALUES);
     client.read("CACHE.LOCKGET hot LEASE 600000").token();
-    let used = client.info("memory").int("used_memory");
+    let used = client.used_memory();
     client.ok(format!("CONFIG SET maxmemory {used}"));
 
     readers
         .iter_mut()
         .for_each(|reader| reader.send("CACHE.LOCKGET hot WAIT 600000"));
     testkit::eventually("each is blocked or turned away", || {
-        gauge(&mut client, "waiters") + gauge(&mut client, "reads_busy") == CLIENTS
+        client.stat("waiters") + client.stat("reads_busy") == CLIENTS
     });
-    assert!((10..CLIENTS).contains(&gauge(&mut client, "waiters")));
+    assert!((10..CLIENTS).contains(&client.stat("waiters")));
     let displaced = client.info("stats").int("evicted_keys") * 2_048;
     assert!(displaced <= used / 20, "{displaced} of {used}");
 }
@@ -97,7 +97,7 @@ fn a_lease_does_not_keep_a_volatile_policy_from_refusing_writes() {
         let set = |n: i64| client.call(cmd!["SET", n, [b'x'; 50_000]]);
         let refusal = (0..200).map(set).find(|reply| reply.is_error());
         assert!(refusal.unwrap().error().starts_with("OOM"), "{policy}");
-        assert_eq!(gauge(&mut client, "put_back"), 1);
+        assert_eq!(client.stat("put_back"), 1);
         assert_eq!(client.read("CACHE.LOCKGET loading").status, "busy");
         trio.assert_replica_agrees();
     }

@@ -2,8 +2,6 @@
 
 use testkit::{Client, Clock, Server, Trio, cmd, eventually, frozen};
 
-use crate::gauge;
-
 const READ: &str = "CACHE.LOCKGET user:7 GUARD users 7";
 
 fn guarded(server: &Server) -> Client {
@@ -46,7 +44,7 @@ fn a_row_that_nobody_added_disarms_its_guard_everywhere() {
             client.read("CACHE.LOCKGET user:8 GUARD users 8").status,
             "load"
         );
-        assert_eq!(gauge(&mut client, "disarms"), 1);
+        assert_eq!(client.stat("disarms"), 1);
         trio.assert_same_digest();
     }
 }
@@ -85,7 +83,7 @@ fn a_flood_gets_a_few_probes_a_second_and_none_where_they_are_off() {
     let mut client = guarded(&server);
     let loads = loads_in_a_flood(&mut client, &clock, "CACHE.LOCKGET # GUARD users #");
     assert!((4..=6).contains(&loads), "{loads} in two seconds");
-    assert_eq!(gauge(&mut client, "guard_probes"), loads as i64);
+    assert_eq!(client.stat("guard_probes"), loads as i64);
     assert_eq!(
         loads_in_a_flood(&mut client, &clock, "GUARD.GET users a# #"),
         0
@@ -119,5 +117,5 @@ fn a_follower_gets_time_to_add_a_row_that_a_probe_has_found() {
         client.ok(beat);
         client.map("GUARD.INFO never")["reason"] == "a row was missing"
     });
-    assert_eq!(gauge(&mut client, "disarms"), 1);
+    assert_eq!(client.stat("disarms"), 1);
 }

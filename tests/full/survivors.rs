@@ -68,9 +68,7 @@ fn the_value_goes_and_the_waiter_stays() {
     waiter.send("CACHE.LOCKGET k NOSTALE WAIT 600000");
     loader.await_blocked(1);
     loader.ok("CONFIG SET maxmemory 1");
-    testkit::eventually("it is evicted", || {
-        crate::gauge(&mut loader, "put_back") > 0
-    });
+    testkit::eventually("it is evicted", || loader.stat("put_back") > 0);
     loader.ok("CONFIG SET maxmemory 0");
     assert_eq!(loader.read("CACHE.GET k").status, "miss");
     assert_eq!(

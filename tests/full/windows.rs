@@ -2,7 +2,7 @@
 
 use testkit::{Client, Cluster, Server, Trio, eventually, frozen, slot_of};
 
-use crate::{full_cache, gauge};
+use crate::full_cache;
 
 const OPEN: &str =
     "CACHE.INVALIDATE {t}settling SETTLE 600000; CACHE.INVALIDATE {t}floored VERSION 5";
@@ -43,7 +43,7 @@ fn they_create_no_key_touch_no_other_and_end_on_time() {
     clock.step(600_000);
     assert!(lifetime_of_a_load(&mut client, "{t}settling") > 601_000);
     assert_eq!(client.int("CACHE.SET {t}floored old VERSION 4"), 1);
-    eventually("they are forgotten", || gauge(&mut client, "windows") == 0);
+    eventually("they are forgotten", || client.stat("windows") == 0);
 }
 
 #[test]
@@ -78,7 +78,7 @@ fn they_reach_an_earlier_and_a_later_replica() {
     let later = trio.primary.start_replica();
     for replica in [&trio.replica, &later] {
         let mut client = replica.client();
-        eventually("they arrive", || gauge(&mut client, "windows") == 1_502);
+        eventually("they arrive", || client.stat("windows") == 1_502);
         client.run_recipe(
             "CACHEGUARD.HANDOVER BEGIN 60000; REPLICAOF NO ONE; CACHEGUARD.HANDOVER END",
         );
@@ -110,7 +110,7 @@ fn they_follow_their_slot() {
     cluster.server_of("t").client().run_recipe(OPEN);
     let mut target = cluster.nodes[to].client();
     eventually("the other node hears of them", || {
-        gauge(&mut target, "windows") > 0
+        target.stat("windows") > 0
     });
     cluster.migrate(slot..=slot, to, cluster.migrations().pop().unwrap());
     assert_both_stand(&mut target);

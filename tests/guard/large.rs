@@ -60,7 +60,5 @@ fn a_retired_generation_gives_its_memory_back() {
     client.ok("GUARD.REBUILD f");
     let token = client.int("GUARD.REBUILD f CAPACITY 10");
     client.ok(format!("GUARD.ARM f TOKEN {token} MINITEMS 0"));
-    eventually("both are freed", || {
-        client.info("memory").int("used_memory") < 20 * MEGABYTE
-    });
+    eventually("both are freed", || client.used_memory() < 20 * MEGABYTE);
 }

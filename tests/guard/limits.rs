@@ -1,60 +1,7 @@
-//! Bad arguments, and the cap on a filter's size.
+//! Bad options, and the cap on a filter's size.
 
 use crate::rebuild::assert_void;
 use crate::*;
-
-const NEVER_VALID: [&str; 10] = [
-    "-1",
-    "nan",
-    "NaN",
-    "inf",
-    "-inf",
-    "1e999",
-    "18446744073709551616",
-    "''",
-    "ten",
-    "'1 '",
-];
-
-#[test]
-fn every_number_is_checked_and_named() {
-    let (_server, mut client) = start();
-    armed(&mut client, "", 0..10);
-    let capacities = ["0", "1.5", "100000000001", "9223372036854775807"];
-    let errors = [
-        "0", "-0", "1", "2", "0.99", "0.5001", "9e-10", "1e-320", "0,01", "1%",
-    ];
-    for (command, topic, invalid) in [
-        ("GUARD.CREATE new CAPACITY #", "CAPACITY", &capacities[..]),
-        ("GUARD.REBUILD f CAPACITY #", "CAPACITY", &capacities),
-        ("GUARD.CREATE new CUCKOO ERROR #", "ERROR", &errors),
-        ("GUARD.REBUILD f ERROR #", "ERROR", &errors),
-        (
-            "GUARD.ARM f MINITEMS #",
-            "MINITEMS",
-            &["0.5", "9223372036854775807"],
-        ),
-        (
-            "GUARD.ARM f TOKEN #",
-            "token",
-            &["0", "1.5", "9223372036854775807"],
-        ),
-        (
-            "GUARD.LOAD f # item",
-            "token",
-            &["0", "1.5", "9223372036854775807"],
-        ),
-        (
-            "GUARD.CANCEL f #",
-            "token",
-            &["0", "1.5", "9223372036854775807"],
-        ),
-    ] {
-        for number in invalid.iter().chain(&NEVER_VALID) {
-            assert_refused(&mut client, command.replace('#', number), "ERR", topic);
-        }
-    }
-}
 
 #[test]
 fn unknown_repeated_conflicting_and_missing_arguments_are_refused() {
@@ -108,34 +55,6 @@ fn unknown_repeated_conflicting_and_missing_arguments_are_refused() {
 }
 
 #[test]
-fn a_key_of_another_type_is_refused() {
-    let (_server, mut client) = start();
-    for maker in ["SET f text", "SADD f a", "CACHE.SET f value"] {
-        client.ok(maker);
-        for command in [
-            "CREATE f",
-            "ADD f a",
-            "EXISTS f a",
-            "MEXISTS f a",
-            "DEL f a",
-            "CHECK f a",
-            "GET f k a",
-            "ARM f",
-            "DISARM f",
-            "REBUILD f",
-            "LOAD f 1 a",
-            "CANCEL f 1",
-            "INFO f",
-        ] {
-            assert_refused(&mut client, format!("GUARD.{command}"), "WRONGTYPE", "");
-        }
-        client.ok("DEL f");
-    }
-    armed(&mut client, "", 0..10);
-    assert_refused(&mut client, "GUARD.GET f f 1", "WRONGTYPE", "");
-}
-
-#[test]
 fn a_filter_above_the_cap_is_refused_before_it_is_allocated() {
     let (_server, mut client) = start();
     armed(&mut client, "", 0..10);
@@ -176,7 +95,7 @@ fn an_add_past_the_cap_disarms_even_a_kept_guard_and_voids_its_rebuild() {
         assert_holds(&mut client, 0..taken);
         assert_void(&mut client, token);
     }
-    assert_eq!(client.info("cacheguard").int("cacheguard_disarms"), 3);
+    assert_eq!(client.stat("disarms"), 3);
 }
 
 #[test]

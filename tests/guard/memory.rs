@@ -7,7 +7,7 @@ use crate::rebuild::assert_void;
 use crate::*;
 
 fn leave_room(client: &mut Client, bytes: i64) {
-    let used = client.info("memory").int("used_memory");
+    let used = client.used_memory();
     client.ok(cmd!["CONFIG", "SET", "maxmemory", used + bytes]);
 }
 

@@ -62,10 +62,10 @@ fn a_ttl_outlasts_growth_and_rebuilds() {
 fn memory_usage_is_what_the_server_spends() {
     let (_server, mut client) = start();
     for layout in LAYOUTS {
-        let before = client.info("memory").int("used_memory");
+        let before = client.used_memory();
         client.ok(format!("GUARD.CREATE f {layout} CAPACITY 10000000"));
         client.ok("GUARD.REBUILD f");
-        let spent = client.info("memory").int("used_memory") - before;
+        let spent = client.used_memory() - before;
         let reported = client.int("MEMORY USAGE f");
         // The allocator rounds up by at most a quarter.
         assert!(
@@ -73,43 +73,5 @@ fn memory_usage_is_what_the_server_spends() {
             "{reported} of {spent}"
         );
         client.ok("FLUSHALL SYNC");
-    }
-}
-
-#[test]
-fn a_damaged_payload_is_refused_or_survives_every_command() {
-    let (_server, mut client) = start();
-    client.ok("DEBUG SET-SKIP-CHECKSUM-VALIDATION 1");
-    client.ok("CONFIG SET rdbcompression no cacheguard.max-filter-bytes 1mb");
-    let mut rng = fastrand::Rng::with_seed(1);
-    let items = joined(0..200, " ");
-    for layout in LAYOUTS {
-        let token = rebuilding(&mut client, layout);
-        let commands = [
-            format!("GUARD.ADD f {items}"),
-            format!("GUARD.DEL f {items}"),
-            format!("GUARD.MEXISTS f {items}"),
-            "GUARD.INFO f".into(),
-            "COPY f copy REPLACE".into(),
-            format!("GUARD.ARM f TOKEN {token}"),
-            "GUARD.REBUILD f".into(),
-            "DUMP f".into(),
-        ];
-        let intact = client.bytes("DUMP f");
-        let mut accepted = 0;
-        // The first bytes name the type, and are the server's to check.
-        let places = 10..intact.len().min(400);
-        for place in places.clone() {
-            let mut payload = intact.clone();
-            payload[place] ^= rng.u8(1..);
-            if !client
-                .call(cmd!["RESTORE", "f", 0, payload, "REPLACE"])
-                .is_error()
-            {
-                accepted += 1;
-                client.pipeline(&commands);
-            }
-        }
-        assert!(0 < accepted && accepted < places.len(), "{accepted}");
     }
 }

@@ -1,4 +1,4 @@
-//! Bad input gets a clear error and changes nothing.
+//! Bad input gets a clear error and changes nothing. `module::numbers` tries the numbers.
 
 use testkit::{Reply, Server, frozen};
 
@@ -22,34 +22,11 @@ fn assert_refused(cases: impl IntoIterator<Item = (impl AsRef<str>, &'static str
 }
 
 #[test]
-fn every_number_is_checked() {
-    let places = [
-        ("LOCK.ACQUIRE door ann #", "ttl"),
-        ("LOCK.ACQUIRE new ann 1000 WAIT #", "WAIT"),
-        ("LOCK.ACQUIRE new ann 1000 PERMITS #", "PERMITS"),
-        ("LOCK.ACQUIRE new ann 1000 QUARANTINE #", "QUARANTINE"),
-        ("LOCK.MACQUIRE 1 new ann #", "ttl"),
-        ("LOCK.MACQUIRE # new ann 1000", "numkeys"),
-        ("LOCK.RENEW door ann #", "ttl"),
-    ];
-    let numbers = "-1 1.5 1e3 nan inf '' 10s 9223372036854775807 18446744073709551616";
-    assert_refused(places.iter().flat_map(|&(command, word)| {
-        let fill = move |number| (command.replace('#', number), word);
-        numbers.split(' ').map(fill)
-    }));
-}
-
-#[test]
-fn values_just_past_a_limit_are_refused() {
+fn an_owner_past_the_limit_is_refused() {
     let owner = "x".repeat(1025);
     assert_refused([
-        ("LOCK.ACQUIRE new ann 0", "ttl"),
-        ("LOCK.RENEW door ann 0", "ttl"),
-        ("LOCK.ACQUIRE new ann 1000 PERMITS 0", "PERMITS"),
-        ("LOCK.ACQUIRE new ann 1000 PERMITS 100001", "100000"),
-        ("LOCK.MACQUIRE 0 new ann 1000", "numkeys"),
-        (&format!("LOCK.ACQUIRE new {owner} 1000"), "1024"),
-        (&format!("LOCK.MACQUIRE 1 new {owner} 1000"), "1024"),
+        (format!("LOCK.ACQUIRE new {owner} 1000"), "1024"),
+        (format!("LOCK.MACQUIRE 1 new {owner} 1000"), "1024"),
     ]);
 }
 
@@ -94,15 +71,6 @@ fn missing_unknown_repeated_and_conflicting_words_are_refused() {
         ("LOCK.INFO", "arguments"),
         ("LOCK.INFO door door", "arguments"),
     ]);
-}
-
-#[test]
-fn options_ignore_case_and_order() {
-    let server = Server::start();
-    let mut client = server.client();
-    let token = take(&mut client, "ann", "quarantine 0 Bound permits 2 wAIT 5").int();
-    let again = take(&mut client, "ann", "WAIT 5 PERMITS 2 BOUND QUARANTINE 0");
-    assert_eq!(again, token);
 }
 
 #[test]

@@ -19,21 +19,17 @@ fn for_every_name(client: &mut Client, name: &str, rest: &str) {
     }
 }
 
-fn used_memory(client: &mut Client) -> i64 {
-    client.info("memory").int("used_memory")
-}
-
 /// Takes a million locks, has `end` them, and waits for the memory to come back.
 fn assert_nothing_is_left(server: &Server, end: impl FnOnce(&mut Client)) {
     let mut client = server.client();
-    let before = used_memory(&mut client);
+    let before = client.used_memory();
     for_every_name(&mut client, "LOCK.ACQUIRE", &format!("'ann', {LONG}"));
     assert_eq!(client.int("DBSIZE"), NAMES);
     end(&mut client);
     assert_eq!(client.int("DBSIZE"), 0);
     await_nothing_tracked(&mut client);
     eventually("the memory is back", || {
-        used_memory(&mut client) < before + SLACK_BYTES
+        client.used_memory() < before + SLACK_BYTES
     });
 }
 

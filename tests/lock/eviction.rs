@@ -47,9 +47,7 @@ fn held_locks_survive_on_the_primary_and_its_replicas() {
 /// Makes the server evict all it can before every command, until the limit is lifted.
 fn squeeze(client: &mut Client) {
     client.ok("CONFIG SET maxmemory-policy allkeys-random maxmemory 1");
-    eventually("a lock is evicted", || {
-        client.info("cacheguard").int("cacheguard_put_back") > 0
-    });
+    eventually("a lock is evicted", || client.stat("put_back") > 0);
 }
 
 #[test]

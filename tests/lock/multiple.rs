@@ -124,21 +124,3 @@ fn ten_thousand_keys_are_the_limit() {
     client.int(acquire(10_000));
     assert_eq!(client.int("DBSIZE"), 10_000);
 }
-
-#[test]
-fn every_key_is_declared() {
-    let server = Server::start();
-    let mut client = server.client();
-    client.ok("ACL SETUSER clerk on >secret ~shop:* +@all");
-    client.ok("AUTH clerk secret");
-    client.int("LOCK.MACQUIRE 2 shop:1 shop:2 ann 1000");
-    for command in [
-        "LOCK.MACQUIRE 2 shop:3 bank:1 ann 1000",
-        "LOCK.ACQUIRE bank:1 ann 1000",
-        "LOCK.RENEW bank:1 ann 1000",
-        "LOCK.RELEASE bank:1 ann",
-        "LOCK.INFO bank:1",
-    ] {
-        assert!(client.error(command).starts_with("NOPERM "), "{command}");
-    }
-}

@@ -119,23 +119,6 @@ fn replies_that_change_nothing_write_nothing() {
 }
 
 #[test]
-fn a_replica_answers_info_and_refuses_the_rest() {
-    let primary = Server::start();
-    let token = take(&mut primary.client(), "ann", "");
-    let replica = primary.start_replica();
-    let mut client = replica.client();
-    assert_eq!(door(&mut client, "token"), token);
-    for command in [
-        "LOCK.ACQUIRE new bob 1000",
-        "LOCK.MACQUIRE 1 new bob 1000",
-        "LOCK.RENEW door ann 1000",
-        "LOCK.RELEASE door ann",
-    ] {
-        assert!(client.error(command).starts_with("READONLY "), "{command}");
-    }
-}
-
-#[test]
 fn a_restored_lock_is_still_held_and_later_tokens_are_higher() {
     let (clock, source) = frozen();
     let now = source.client().now_ms();

@@ -61,9 +61,8 @@ pub fn hang_up(client: Client, observer: &mut Client) {
 #[track_caller]
 pub fn await_nothing_tracked(client: &mut Client) {
     testkit::eventually("the module tracks no lock", || {
-        let info = client.info("cacheguard");
         ["locks", "bound_locks", "waiters", "queues"]
             .iter()
-            .all(|field| info.int(&format!("cacheguard_{field}")) == 0)
+            .all(|field| client.stat(field) == 0)
     });
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use testkit::{Clock, Reply, Server, eventually, frozen};
+use testkit::{Clock, Reply, Server, frozen};
 
 use crate::support::{LONG, await_nothing_tracked, crowd, door, line_up, park, release, take};
 
@@ -105,20 +105,6 @@ fn waiters_are_told_to_ask_again_when_the_key_vanishes() {
 }
 
 #[test]
-fn an_unblocked_waiter_leaves_the_queue() {
-    let server = Server::start();
-    let (mut client, mut waiter) = (server.client(), server.client());
-    let id = waiter.int("CLIENT ID");
-    take(&mut client, "ann", "").int();
-    waiter.send(format!("LOCK.ACQUIRE door bob {LONG} WAIT {LONG}"));
-    client.await_blocked(1);
-    assert_eq!(client.int(format!("CLIENT UNBLOCK {id}")), 1);
-    assert_eq!(waiter.receive(), Reply::Nil);
-    release(&mut client, "ann");
-    assert_eq!(client.int("DBSIZE"), 0);
-}
-
-#[test]
 fn commands_behind_a_wait_run_after_the_grant() {
     let server = Server::start();
     let mut client = server.client();
@@ -143,24 +129,4 @@ fn waiters_past_the_limit_are_refused() {
     release(&mut client, "ann");
     let _admitted = line_up(&server, "dee", "");
     assert_eq!(crowd(&mut client), (1, 2));
-}
-
-#[test]
-fn an_expiry_while_writes_are_paused_is_served_afterwards() {
-    let clock = Clock::running();
-    let server = Server::builder().clock(&clock).start();
-    let replica = server.start_replica();
-    let mut client = server.client();
-    client.int("LOCK.ACQUIRE door ann 100000");
-    let mut waiter = line_up(&server, "bob", "");
-    client.ok(format!("CLIENT PAUSE {LONG} WRITE"));
-    clock.step(100_000);
-    let expired = client.now_ms();
-    eventually("a few ticks pass", || client.now_ms() > expired + 350);
-    assert!(!waiter.has_reply());
-
-    client.ok("CLIENT UNPAUSE");
-    let token = waiter.receive();
-    replica.await_sync(&server);
-    assert_eq!(door(&mut replica.client(), "token"), token);
 }

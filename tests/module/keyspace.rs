@@ -74,10 +74,6 @@ fn only_entries_carry_a_server_ttl_but_any_key_can_be_given_one() {
     }
 }
 
-fn used_memory(client: &mut Client) -> i64 {
-    client.info("memory").int("used_memory")
-}
-
 /// Commands that make `big` hold several megabytes. A sequence is always small.
 fn large_objects() -> [Vec<String>; 4] {
     let holder = |owner| format!("LOCK.ACQUIRE big {owner:0200} 600000 SHARED");
@@ -100,10 +96,10 @@ fn memory_usage_is_near_what_deleting_frees() {
         eventually("the sender's buffers are gone", || {
             client.info("clients").int("connected_clients") == 1
         });
-        let before = used_memory(&mut client);
+        let before = client.used_memory();
         client.ok("CONFIG SET lazyfree-lazy-user-del no");
         client.ok("DEL big");
-        let ratio = usage as f64 / (before - used_memory(&mut client)) as f64;
+        let ratio = usage as f64 / (before - client.used_memory()) as f64;
         assert!((0.7..1.3).contains(&ratio), "{usage} bytes: {ratio}");
     }
 }
@@ -127,7 +123,7 @@ fn small_objects_report_little_memory() {
 fn large_objects_are_freed_in_the_background() {
     let server = Server::start();
     let mut client = server.client();
-    let empty = used_memory(&mut client);
+    let empty = client.used_memory();
     for (commands, freed) in large_objects().into_iter().zip(1..) {
         server.client().pipeline(commands);
         assert_eq!(client.int("UNLINK big"), 1);
@@ -138,7 +134,7 @@ fn large_objects_are_freed_in_the_background() {
     create_all(&mut client);
     client.ok("FLUSHALL ASYNC");
     eventually("the memory is back", || {
-        used_memory(&mut client) - empty < 1_000_000
+        client.used_memory() - empty < 1_000_000
     });
 }
 

@@ -105,15 +105,6 @@ fn a_server_that_is_too_old_is_told_so_and_survives() {
 }
 
 #[test]
-fn the_commands_that_carry_outcomes_are_not_for_clients() {
-    let server = Server::start();
-    let mut client = server.client();
-    for line in ["CACHEGUARD.APPLY k x", "CACHEGUARD.RECOVER x"] {
-        assert!(client.error(line).contains("only accepted from a primary"));
-    }
-}
-
-#[test]
 #[cfg_attr(
     not(debug_assertions),
     ignore = "only a debug build can be made to panic"
@@ -132,6 +123,6 @@ fn a_panic_is_an_error_and_a_log_line_and_the_module_goes_on() {
     let replies = client.pipeline(["MULTI", "CACHEGUARD.PANIC", &fill, "EXEC"]);
     assert_eq!(replies[3].array()[1], 1);
     assert_eq!(waiter.receive().read().pair(), ("hit", Some("v")));
-    assert_eq!(client.info("cacheguard").int("cacheguard_panics"), 3);
+    assert_eq!(client.stat("panics"), 3);
     assert_eq!(server.log().matches("panicked").count(), 3);
 }

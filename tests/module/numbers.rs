@@ -145,8 +145,8 @@ const WITH_ERROR_RATE: [&str; 2] = ["GUARD.CREATE", "GUARD.REBUILD"];
 fn an_error_rate_out_of_range_gets_an_error_that_names_it() {
     let (trio, _clock) = frozen(Trio::from);
     for call in Call::basic().filter(|it| WITH_ERROR_RATE.contains(&it.name())) {
-        let out_of_range = ["0", "1", "-1", "0.99", "2", "1e-10", "1e309", "1%"];
-        for rate in out_of_range.into_iter().chain(NOT_NUMBERS) {
+        let out_of_range = "0 -0 1 -1 2 0.99 0.5001 9e-10 1e-320 1e309 0,01 1%";
+        for rate in out_of_range.split(' ').chain(NOT_NUMBERS) {
             let reply = try_number(&trio, call, ("ERROR", ""), rate);
             assert!(reply.error().starts_with("ERR ERROR must be a number from"));
         }

@@ -42,7 +42,7 @@ fn a_sequence_counts_on_when_nothing_at_all_fits() {
         assert_ne!(client.call("SEQ.CREATE serial"), 1);
         assert_eq!(client.int("SEQ.NEXT serial"), expected);
     }
-    assert!(client.info("cacheguard").int("cacheguard_put_back") > 0);
+    assert!(client.stat("put_back") > 0);
     client.ok("CONFIG SET maxmemory 0");
     trio.assert_same_digest();
 }

@@ -84,23 +84,6 @@ fn replies_that_change_nothing_write_nothing() {
 }
 
 #[test]
-fn a_replica_issues_nothing() {
-    let trio = Trio::start();
-    create(&mut trio.client(), "");
-    trio.sync();
-    let mut client = trio.replica.client();
-    for command in [
-        "CREATE new",
-        "NEXT serial",
-        "RANGE serial 2",
-        "ADVANCE serial 5",
-    ] {
-        let error = client.error(format!("SEQ.{command}"));
-        assert!(error.starts_with("READONLY "), "{command}: {error}");
-    }
-}
-
-#[test]
 fn a_sequence_moved_to_another_server_carries_on() {
     let (source, target) = (Server::start(), Server::start());
     let (mut from, mut to) = (source.client(), target.client());
@@ -108,22 +91,4 @@ fn a_sequence_moved_to_another_server_carries_on() {
     from.ok("SEQ.RANGE serial 41");
     to.ok(cmd!["RESTORE", "serial", 0, from.bytes("DUMP serial")]);
     assert_eq!(to.text("SEQ.NEXT serial"), "A042");
-}
-
-#[test]
-fn changes_are_announced_as_keyspace_events() {
-    let server = Server::with("--notify-keyspace-events Kd");
-    let mut listener = server.client();
-    listener.ok("SUBSCRIBE __keyspace@0__:serial");
-    let commands = [
-        "create serial",
-        "next serial",
-        "advance serial 9",
-        "range serial 2",
-    ];
-    for command in commands.map(|command| format!("seq.{command}")) {
-        server.client().ok(&command);
-        let event = listener.receive().array()[2].text();
-        assert_eq!(command.split(' ').next(), Some(&*event));
-    }
 }

@@ -65,14 +65,9 @@ fn play(keys: &[String]) -> ExitCode {
 }
 
 fn describe(server: &Server) {
-    let name = if server.is_valkey() {
-        "Valkey"
-    } else {
-        "Redis"
-    };
-    let (major, minor) = server.version();
+    let name = server.name_and_version();
     let mut client = server.client();
     let threads = client.map("CONFIG GET io-threads")["io-threads"].text();
     let replicas = client.info("replication").int("connected_slaves");
-    println!("The server is {name} {major}.{minor}; io-threads: {threads}, replicas: {replicas}.");
+    println!("The server is {name}; io-threads: {threads}, replicas: {replicas}.");
 }

@@ -63,8 +63,7 @@ impl Plan {
     }
 
     fn decode(input: &mut Reader) -> Result<Self, Corrupt> {
-        let layouts = [Layout::Blocked, Layout::Compact, Layout::Cuckoo];
-        let layout = *layouts.get(usize::from(input.byte()?)).ok_or(Corrupt)?;
+        let layout = input.one_of(&[Layout::Blocked, Layout::Compact, Layout::Cuckoo])?;
         let capacity = input.varint(CAPACITY)?;
         let error = f64::from_le_bytes(input.array()?);
         require(ERROR.contains(&error))?;

@@ -21,7 +21,6 @@ pub fn server_binary() -> OsString {
 /// A server's options. By default it has the module, no persistence and `DEBUG` enabled.
 #[derive(Clone, Debug, Default)]
 pub struct ServerBuilder {
-    binary: Option<OsString>,
     module: Module,
     io_threads: Option<u64>,
     args: Vec<OsString>,
@@ -60,11 +59,6 @@ impl ServerBuilder {
 
     pub(crate) fn preload(mut self, library: &Path) -> Self {
         self.preloads.push(library.into());
-        self
-    }
-
-    pub fn binary(mut self, path: impl AsRef<OsStr>) -> Self {
-        self.binary = Some(path.as_ref().into());
         self
     }
 
@@ -107,7 +101,7 @@ impl ServerBuilder {
     }
 
     pub(super) fn command(&self, port: u16, dir: &Path) -> Command {
-        let binary = self.binary.clone().unwrap_or_else(server_binary);
+        let binary = server_binary();
         let mut command = Command::new(&binary);
         command
             .args(["--port", &port.to_string(), "--dir"])

@@ -84,6 +84,13 @@ impl Server {
         parts.next().zip(parts.next()).expect("major.minor")
     }
 
+    /// Such as `Valkey 9.1`.
+    pub fn name_and_version(&self) -> String {
+        let name = if self.is_valkey() { "Valkey" } else { "Redis" };
+        let (major, minor) = self.version();
+        format!("{name} {major}.{minor}")
+    }
+
     /// `DEBUG DIGEST`.
     pub fn digest(&self) -> String {
         self.client().text("DEBUG DIGEST")

@@ -113,13 +113,7 @@ fn proc_field(file: &str, field: &str) -> Option<String> {
 
 fn software(bench: &Bench) -> String {
     let server = bench.server_with_redisbloom();
-    let (major, minor) = server.version();
-    let name = if server.is_valkey() {
-        "Valkey"
-    } else {
-        "Redis"
-    };
-    let mut software = format!("{name} {major}.{minor}");
+    let mut software = server.name_and_version();
     for module in server.client().ok("MODULE LIST").array() {
         let module = module.map();
         if module["name"] == "bf" {

@@ -1,4 +1,4 @@
-//! Catches the signals that stop `load`, `follow` and `status --listen`.
+//! Catches the signals that ask a subcommand to stop. `lock` forwards them instead.
 
 use tokio::signal::unix::{SignalKind, signal};
 
