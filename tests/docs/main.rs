@@ -14,7 +14,15 @@ fn pages() -> Vec<PathBuf> {
     let paths = list("")
         .chain(list("docs"))
         .chain(list("tests"))
-        .map(|entry| entry.unwrap().path());
+        .map(|entry| entry.unwrap().path())
+        .chain(
+            ["sdk", "examples/shop"]
+                .into_iter()
+                .flat_map(list)
+                .map(|entry| entry.unwrap().path().join("README.md")),
+        )
+        .chain([root.join("examples/shop/README.md")])
+        .filter(|path| path.is_file());
     let is_markdown = |path: &PathBuf| path.extension().is_some_and(|end| end == "md");
     paths.filter(is_markdown).collect()
 }
@@ -40,6 +48,24 @@ fn each_readme_has_a_transcript() {
     for name in ["README.md", "README.zh-CN.md"] {
         let text = fs::read_to_string(workspace_root().join(name)).unwrap();
         assert!(text.contains("```redis\n"), "{name}");
+    }
+}
+
+/// Each library's own tests run the snippets of its page.
+#[test]
+fn a_readmes_java_and_python_come_from_the_libraries_pages() {
+    let read = |path: &str| fs::read_to_string(workspace_root().join(path)).unwrap();
+    let words = |text: &str| Vec::from_iter(text.split_whitespace()).join(" ");
+    for name in ["README.md", "README.zh-CN.md"] {
+        for language in ["java", "python"] {
+            let text = read(name);
+            let (_, rest) = text.split_once(&format!("```{language}\n")).unwrap();
+            let page = words(&read(&format!("sdk/{language}/README.md")));
+            assert!(
+                page.contains(&words(rest.split("```").next().unwrap())),
+                "{name}: {language}"
+            );
+        }
     }
 }
 

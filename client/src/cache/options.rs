@@ -37,7 +37,7 @@ pub struct CacheOptions {
     pub backoff: Option<Duration>,
     /// How long a read waits for someone else's load or write. 10 s by default.
     pub wait: Duration,
-    /// How many loaders may run at once while Redis is down or full. With 0, the default, reads
+    /// How many loaders may run at once while Redis is down or full. 4 by default; with 0, reads
     /// fail instead.
     pub outage_loads: u16,
     /// How long a dead writer blocks readers. Renewed every third of it. 10 s by default.
@@ -66,7 +66,7 @@ impl Default for CacheOptions {
             max_load: Duration::from_secs(60),
             backoff: None,
             wait: Duration::from_secs(10),
-            outage_loads: 0,
+            outage_loads: 4,
             write_mark: Duration::from_secs(10),
             settle: None,
             local: None,

@@ -66,7 +66,6 @@ mod reading {
         Cache::new(connection, CacheOptions {
             lifetime: Some(Duration::from_secs(600)),
             stale: Some(Duration::from_secs(30)),
-            outage_loads: 4,
             ..CacheOptions::default()
         })
     }

@@ -23,10 +23,10 @@ fn unplug(relay: &Relay, nowhere: &Port) {
 }
 
 #[test]
-fn by_default_an_outage_does_not_reach_the_database() {
+fn with_no_outage_loads_an_outage_does_not_reach_the_database() {
     let (mut server, database) = (Server::start(), Database::with("row"));
     run(async {
-        let cache = hasty(&server.url(), CacheOptions::default().outage_loads).await;
+        let cache = hasty(&server.url(), 0).await;
         server.kill();
         let read = database.read(&cache, "k").await;
         assert!(matches!(read, Err(ReadError::Server(_))));
