@@ -35,8 +35,8 @@
 
     <!-- The application chooses its client and its database. -->
     <dependency>
-      <groupId>io.lettuce</groupId>
-      <artifactId>lettuce-core</artifactId>
+      <groupId>org.springframework.boot</groupId>
+      <artifactId>spring-boot-starter-data-redis</artifactId>
       <optional>true</optional>
     </dependency>
     <dependency>

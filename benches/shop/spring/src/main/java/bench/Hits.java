@@ -31,7 +31,7 @@ import shop.Product;
 final class Hits {
   private static final int KEYS = 1024;
   private static final int CALLS_PER_ROUND = 1280;
-  private static final long PHASE_NANOS = 3_500_000_000L;
+  private static final long PHASE_NANOS = 3_000_000_000L;
 
   private interface Read {
     Product get(long id) throws IOException;

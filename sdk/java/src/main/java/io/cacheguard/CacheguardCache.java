@@ -294,7 +294,12 @@ final class CacheguardCache extends RedisCache {
     cacheguard.purgeNow(tagOfAll(namespace), settings.settle());
     // With its own serializer the cache can read what the stock one left, and that has no tag.
     if (mayHoldStockValues.get() && !namespace.equals(cacheguard.properties.prefix())) {
-      clear("*");
+      // Since Spring Data Redis 4, clear() doesn't wait, and an invalidate() of its own does.
+      if (ClassUtils.getMethod(RedisCache.class, "invalidate").getDeclaringClass() == RedisCache.class) {
+        super.invalidate();
+      } else {
+        clear("*");
+      }
       mayHoldStockValues.set(false);
     }
   }
