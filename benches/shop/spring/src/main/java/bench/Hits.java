@@ -29,9 +29,9 @@ import shop.Product;
 
 /** Prints, for 1 and 64 callers, the nanoseconds of a guarded hit and of Lettuce's own GET with Jackson. */
 final class Hits {
-  private static final int KEYS = 1024;
+  private static final int KEYS = 256;
   private static final int CALLS_PER_ROUND = 1280;
-  private static final long PHASE_NANOS = 3_000_000_000L;
+  private static final long PHASE_NANOS = 2_000_000_000L;
 
   private interface Read {
     Product get(long id) throws IOException;
