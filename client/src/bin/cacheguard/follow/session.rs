@@ -26,10 +26,6 @@ use super::{Log, heartbeat, monitor, sweep};
 use crate::exit::Exit;
 
 const ROWS_PER_BATCH: u64 = 2048;
-/// PostgreSQL sends each row in a packet of its own. After a batch of this many rows, a pause
-/// gathers a larger one, and spares the database a wake-up of this process for each packet.
-const BULK_ROWS: u64 = 16;
-const BULK_PAUSE: Duration = Duration::from_millis(4);
 const EVENTS_PER_BATCH: usize = 16_384;
 const CHECKPOINT_EVERY: Duration = Duration::from_millis(200);
 /// How often to ask whether a transaction has become visible.
@@ -188,15 +184,11 @@ impl<D: Database> Session<'_, '_, D> {
         self.sweep_what_no_checkpoint_covers(rules, bare).await?;
         loop {
             let batch = self.read_batch().await?;
-            let is_bulk = (BULK_ROWS..ROWS_PER_BATCH).contains(&batch.changes.rows);
             self.apply(batch).await?;
             let end = self.reader.end().clone();
             self.shared.lag.borrow_mut().note_applied(end);
             if (self.last_checkpoint).is_none_or(|at| at.elapsed() >= CHECKPOINT_EVERY) {
                 self.checkpoint().await?;
-            }
-            if is_bulk {
-                sleep(BULK_PAUSE).await;
             }
         }
     }

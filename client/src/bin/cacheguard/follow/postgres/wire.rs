@@ -2,6 +2,7 @@
 //! of the same parts: that crate's configuration, its TLS, and `postgres-protocol` for logging in.
 
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
@@ -10,9 +11,11 @@ use anyhow::{Context, bail, ensure};
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use postgres_protocol::authentication::{md5_hash, sasl};
 use postgres_protocol::message::frontend;
+use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadHalf, WriteHalf};
 use tokio::net::{TcpStream, UnixStream};
 use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until};
 use tokio_postgres::Config;
 use tokio_postgres::config::{Host, SslMode};
 use tokio_postgres::tls::{MakeTlsConnect, TlsConnect};
@@ -22,6 +25,14 @@ use crate::postgres::{server_error, tls};
 
 const DEFAULT_PORT: u16 = 5432;
 const READ_BYTES: usize = 256 << 10;
+/// PostgreSQL sends each row in a packet of its own, which takes a third of its time. Once our
+/// buffer is full, its kernel merges them. So a read that shows a bulk of changes, but has caught
+/// up with them, is followed by a pause.
+const BULK_READ_BYTES: Range<usize> = 4_096..40_000;
+const BULK_PAUSE: Duration = Duration::from_millis(20);
+const RECEIVE_BUFFER_BYTES: usize = 64 << 10;
+/// So small a buffer would hold back a database that takes longer than this to connect to.
+const NEARBY: Duration = Duration::from_millis(2);
 /// The server hangs up after `wal_sender_timeout` without a status.
 const STATUS_EVERY: Duration = Duration::from_millis(500);
 /// PostgreSQL counts time from the year 2000.
@@ -52,6 +63,7 @@ pub struct Stream {
 struct Input {
     socket: ReadHalf<Box<dyn Socket>>,
     buffer: BytesMut,
+    paused_until: Option<Instant>,
 }
 
 struct Output(WriteHalf<Box<dyn Socket>>);
@@ -79,7 +91,14 @@ impl Stream {
     ) -> anyhow::Result<Self> {
         let (socket, output) = tokio::io::split(socket);
         let buffer = BytesMut::new();
-        let (mut input, mut output) = (Input { socket, buffer }, Output(output));
+        let (mut input, mut output) = (
+            Input {
+                socket,
+                buffer,
+                paused_until: None,
+            },
+            Output(output),
+        );
         log_in(&mut input, &mut output, config).await?;
         input.expect(b'Z').await?;
         output.send(|out| frontend::query(command, out)).await?;
@@ -122,7 +141,13 @@ async fn open_socket(host: &Host, port: u16, mode: SslMode) -> anyhow::Result<Bo
             return Ok(Box::new(socket.map_err(unavailable)?));
         }
     };
+    let began = Instant::now();
     let mut socket = (TcpStream::connect((name.as_str(), port)).await).map_err(unavailable)?;
+    if began.elapsed() < NEARBY {
+        SockRef::from(&socket)
+            .set_recv_buffer_size(RECEIVE_BUFFER_BYTES)
+            .map_err(unavailable)?;
+    }
     if mode == SslMode::Disable {
         return Ok(Box::new(socket));
     }
@@ -202,15 +227,16 @@ impl Input {
                 }
             }
             self.buffer.reserve(READ_BYTES);
-            if self
-                .socket
-                .read_buf(&mut self.buffer)
-                .await
-                .map_err(unavailable)?
-                == 0
-            {
+            if let Some(until) = self.paused_until {
+                sleep_until(until).await;
+            }
+            let bytes = (self.socket.read_buf(&mut self.buffer).await).map_err(unavailable)?;
+            if bytes == 0 {
                 return Err(Exit::Unavailable.because("the database closed the connection"));
             }
+            self.paused_until = BULK_READ_BYTES
+                .contains(&bytes)
+                .then(|| Instant::now() + BULK_PAUSE);
         }
     }
 
