@@ -1,5 +1,7 @@
 package io.cacheguard;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+
 import io.cacheguard.Lookup.Step;
 import java.io.ObjectStreamConstants;
 import java.time.Duration;
@@ -11,7 +13,6 @@ import java.util.Set;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
-import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.function.Supplier;
 import org.apache.commons.logging.Log;
 import org.apache.commons.logging.LogFactory;
@@ -44,7 +45,7 @@ final class CacheguardCache extends RedisCache {
   private final Map<String, ResolvableType> typesByName = new ConcurrentHashMap<>();
   private final ThreadLocal<Lookup<Object, Object>> lastMiss = new ThreadLocal<>();
   private final Set<String> warnings = ConcurrentHashMap.newKeySet();
-  private final AtomicBoolean mayHoldStockValues;
+  private final Set<String> scannedNamespaces = ConcurrentHashMap.newKeySet();
 
   /** A cache of an application that has no Redis cache manager. */
   CacheguardCache(Cacheguard cacheguard, String name) {
@@ -63,7 +64,6 @@ final class CacheguardCache extends RedisCache {
         : new Guard(cacheguard.prefixed(settings.guard()), settings.shardedGuard());
     this.budgetName = cacheguard.prefixed(name + ":loads");
     this.json = !settings.javaSerialization() && isJavaSerialization(stock.getValueSerializationPair());
-    this.mayHoldStockValues = new AtomicBoolean(!json);
   }
 
   private static boolean isJavaSerialization(SerializationPair<Object> codec) {
@@ -125,10 +125,12 @@ final class CacheguardCache extends RedisCache {
 
   String namespace() {
     RedisCacheConfiguration stock = getCacheConfiguration();
-    if (settings.keyPrefix() != null) {
-      return cacheguard.prefixed(settings.keyPrefix());
+    String prefix = settings.keyPrefix();
+    if (prefix == null) {
+      prefix = stock.usePrefix() ? stock.getKeyPrefixFor(getName()) : "";
     }
-    return cacheguard.prefixed(stock.usePrefix() ? stock.getKeyPrefixFor(getName()) : "");
+    // The application's key serializer may add a prefix of its own, such as the tenant.
+    return cacheguard.prefixed(new String(super.serializeCacheKey(prefix), UTF_8));
   }
 
   String item(Object id) {
@@ -161,6 +163,11 @@ final class CacheguardCache extends RedisCache {
   }
 
   @Override
+  protected byte[] serializeCacheKey(String key) {
+    return key.getBytes(UTF_8); // Its namespace has been through the serializer.
+  }
+
+  @Override
   public ValueWrapper get(Object key) {
     return get(soleEntries(), key);
   }
@@ -184,7 +191,7 @@ final class CacheguardCache extends RedisCache {
     }
     // There is no loader to fall back on, so a transaction is served too.
     Lookup<Object, Object> lookup = entries.lookup(key);
-    ValueWrapper found = TypedCache.peek(entries, lookup, Transactions.isActive() ? null : Entries.NO_WAITERS);
+    ValueWrapper found = TypedCache.peek(entries, lookup);
     if (lookup.token != 0) {
       lastMiss.set(lookup);
     }
@@ -223,16 +230,9 @@ final class CacheguardCache extends RedisCache {
     Lookup<Object, Object> miss = lastMiss.get();
     lastMiss.remove();
     statistics.incPuts(getName());
-    if (miss == null || !miss.key.equals(lookup.key) || Transactions.isActive()
-        || System.nanoTime() - miss.asOfNanos > PUT_FOLLOWS_MISS_NANOS) {
-      entries.put(lookup, value);
-      return;
-    }
-    entries.encode(miss, value);
-    // If it is refused, either value may be the newer one.
-    if (entries.fill(List.of(miss)) == 0) {
-      entries.invalidateNow(miss);
-    }
+    boolean followsMiss = miss != null && miss.key.equals(lookup.key)
+        && System.nanoTime() - miss.asOfNanos <= PUT_FOLLOWS_MISS_NANOS;
+    entries.put(followsMiss ? miss : lookup, value);
   }
 
   @Override
@@ -293,14 +293,14 @@ final class CacheguardCache extends RedisCache {
   private void clearNow(String namespace) {
     cacheguard.purgeNow(tagOfAll(namespace), settings.settle());
     // With its own serializer the cache can read what the stock one left, and that has no tag.
-    if (mayHoldStockValues.get() && !namespace.equals(cacheguard.properties.prefix())) {
+    if (!json && !scannedNamespaces.contains(namespace) && !namespace.equals(cacheguard.properties.prefix())) {
       // Since Spring Data Redis 4, clear() doesn't wait, and an invalidate() of its own does.
       if (ClassUtils.getMethod(RedisCache.class, "invalidate").getDeclaringClass() == RedisCache.class) {
         super.invalidate();
       } else {
         clear("*");
       }
-      mayHoldStockValues.set(false);
+      scannedNamespaces.add(namespace);
     }
   }
 }

@@ -220,17 +220,24 @@ record Entries<K, V>(
     Transactions.afterCommit(() -> invalidateNow(lookup));
   }
 
+  /** Takes the lease for a later put. Readers get the old value for as long as it lasts, and none waits for it. */
+  void beginPut(Lookup<K, V> lookup) {
+    if (takeOver(lookup, settings.lease()).equals("load")) {
+      cacheguard.transport.send(Command.of("CACHE.RENEW", lookup.key, lookup.token, NO_WAITERS.toMillis()));
+    }
+  }
+
   /**
-   * Stores a value that was written. In a transaction it takes a lease just before the commit and fills it
-   * after, so that of two writers that overlap neither can leave the older value: the key is dropped instead.
+   * Stores a value that was written. It fills a lease from before the write, so that of two writers that overlap
+   * neither can leave the older value: the key is dropped instead. A transaction can take one just before its commit.
    */
   void put(Lookup<K, V> lookup, V value) {
     addToGuard(lookup);
     if (Transactions.canDefer()) {
-      Transactions.aroundCommit(() -> takeOver(lookup), certain -> finishPut(lookup, value, certain));
-    } else if (value == null) {
-      takeOver(lookup);
-      finishPut(lookup, null, true);
+      Transactions.aroundCommit(() -> ensureLease(lookup), certain -> finishPut(lookup, value, certain));
+    } else if (lookup.token != 0 || value == null) {
+      ensureLease(lookup);
+      finishPut(lookup, value, true);
     } else {
       encode(lookup, value);
       if (lookup.bytes == null || !cacheguard.transport.send(store(lookup)).is(1)) {
@@ -240,11 +247,20 @@ record Entries<K, V>(
     }
   }
 
-  private void takeOver(Lookup<K, V> lookup) {
+  private void ensureLease(Lookup<K, V> lookup) {
+    if (lookup.token == 0) {
+      takeOver(lookup, null);
+    }
+  }
+
+  /** Voids the leases of others and asks for one. Returns the status. */
+  private String takeOver(Lookup<K, V> lookup, Duration stale) {
     Reply reply = cacheguard.transport.send(List.of(
-        Command.of("CACHE.INVALIDATE", lookup.key),
+        Command.of("CACHE.INVALIDATE", lookup.key).option("STALE", stale),
         Command.of("CACHE.LOCKGET", lookup.key).option("LEASE", settings.lease()))).get(1);
-    lookup.token = reply.error() == null && reply.text().equals("load") ? (Long) reply.part(2) : 0;
+    String status = reply.error() == null ? reply.text() : "";
+    lookup.token = status.equals("load") || status.equals("refresh") ? (Long) reply.part(2) : 0;
+    return status;
   }
 
   private void finishPut(Lookup<K, V> lookup, V value, boolean committed) {

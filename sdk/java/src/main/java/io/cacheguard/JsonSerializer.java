@@ -24,16 +24,20 @@ import java.lang.reflect.Modifier;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Collection;
+import java.util.HashMap;
 import java.util.Iterator;
 import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
 import java.util.Set;
+import java.util.SortedMap;
+import java.util.SortedSet;
 import org.springframework.core.ResolvableType;
 import org.springframework.data.redis.serializer.RedisSerializer;
 import org.springframework.data.redis.serializer.SerializationException;
 import org.springframework.objenesis.SpringObjenesis;
+import org.springframework.util.LinkedCaseInsensitiveMap;
 import org.springframework.util.ReflectionUtils;
 
 /**
@@ -99,6 +103,9 @@ final class JsonSerializer<V> implements RedisSerializer<V> {
     if (value == null || copy == null) {
       return value == copy;
     }
+    if ((value instanceof Map || value instanceof Collection) && !sameBesidesItems(value, copy)) {
+      return false;
+    }
     if (value instanceof Map<?, ?> map) {
       return copy instanceof Map<?, ?> other
           && same(map.keySet(), other.keySet()) && same(map.values(), other.values());
@@ -117,9 +124,34 @@ final class JsonSerializer<V> implements RedisSerializer<V> {
     if (isJdk(copy.getClass()) || copy instanceof Enum || copy instanceof JsonNode) {
       return copy instanceof JsonNode ? copy.toString().equals(value.toString()) : Objects.deepEquals(copy, value);
     }
+    return sameFields(value, copy, fields(copy.getClass()));
+  }
+
+  /** JSON keeps a container's items, but neither how it compares keys nor what a subclass adds, such as a total. */
+  private static boolean sameBesidesItems(Object value, Object copy) {
+    if (value instanceof ArrayList || value instanceof HashMap) {
+      List<Field> added = fields(value.getClass()).stream().filter(field -> !isJdk(field.getDeclaringClass())).toList();
+      return added.isEmpty() || sameFields(value, copy, added);
+    }
+    return Objects.equals(keyRule(value), keyRule(copy));
+  }
+
+  private static Object keyRule(Object container) {
+    if (container instanceof LinkedCaseInsensitiveMap<?> row) {
+      return row.getLocale();
+    }
+    return container instanceof SortedMap<?, ?> map ? map.comparator()
+        : container instanceof SortedSet<?> set ? set.comparator() : null;
+  }
+
+  private static List<Field> fields(Class<?> type) {
     List<Field> fields = new ArrayList<>();
-    ReflectionUtils.doWithFields(copy.getClass(), fields::add,
+    ReflectionUtils.doWithFields(type, fields::add,
         field -> (field.getModifiers() & (Modifier.STATIC | Modifier.TRANSIENT)) == 0);
+    return fields;
+  }
+
+  private static boolean sameFields(Object value, Object copy, List<Field> fields) {
     return value.getClass() == copy.getClass() && fields.stream().allMatch(field -> field.trySetAccessible()
         && same(ReflectionUtils.getField(field, value), ReflectionUtils.getField(field, copy)));
   }

@@ -25,6 +25,8 @@ final class Reader<K, V> {
   private static final Duration LONGEST_RENEWAL = Duration.ofMinutes(1);
   /** A server that dies during a wait may go unnoticed for this long. */
   private static final long LONGEST_WAIT_MILLIS = 5_000;
+  /** A transaction holds a database connection, which the loader that it waits for may need. */
+  private static final long TRANSACTION_WAIT_MILLIS = 1_000;
 
   private final Entries<K, V> entries;
   private final Cacheguard cacheguard;
@@ -155,8 +157,14 @@ final class Reader<K, V> {
         if (open.isEmpty()) {
           return;
         }
+        long patience = !Transactions.isActive() ? LONGEST_WAIT_MILLIS
+            : TRANSACTION_WAIT_MILLIS - NANOSECONDS.toMillis(System.nanoTime() - arrivedAt);
+        if (patience <= 0) {
+          load(open);
+          return;
+        }
         // It holds no lease now, so two batches can't wait for each other.
-        await(open.get(0));
+        await(open.get(0), patience);
         open.subList(1, open.size()).forEach(lookup -> lookup.step = Step.ASK);
       }
     } finally {
@@ -169,13 +177,13 @@ final class Reader<K, V> {
     return lookups.stream().filter(lookup -> wanted.contains(lookup.step)).toList();
   }
 
-  private void await(Lookup<K, V> lookup) {
+  private void await(Lookup<K, V> lookup, long mostMillis) {
     long sentAt = System.nanoTime();
     long left = NANOSECONDS.toMillis(deadline - sentAt);
     if (left <= 0) {
       throw waitRanOut(lookup.key);
     }
-    long wait = cacheguard.transport.waitSlice(Math.min(left, LONGEST_WAIT_MILLIS));
+    long wait = cacheguard.transport.waitSlice(Math.min(left, mostMillis));
     Reply reply = cacheguard.transport.block(
         wait, millis -> entries.lockGet(lookup, entries.settings().lease()).add("WAIT", millis, "POOLED"));
     if (reply != null) {

@@ -23,7 +23,7 @@ final class Transactions {
 
   /** Whether it may have writes of its own, which the cache must neither hide nor store. */
   static boolean mayWrite() {
-    return isActive() && !TransactionSynchronizationManager.isCurrentTransactionReadOnly();
+    return isActive() && (!TransactionSynchronizationManager.isCurrentTransactionReadOnly() || hasDeferredWrites());
   }
 
   /** Whether a query may see a snapshot from before the lease, whose rows must not be stored. */
@@ -51,7 +51,7 @@ final class Transactions {
     return isActive() && TransactionSynchronizationManager.isSynchronizationActive();
   }
 
-  /** Runs an action after the commit, or after one that may have happened; with no transaction, now. */
+  /** With no transaction, runs it now. It runs after a rollback too, which an inner transaction's write outlives. */
   static void afterCommit(Runnable action) {
     if (canDefer()) {
       aroundCommit(() -> {}, certain -> action.run());
@@ -68,7 +68,6 @@ final class Transactions {
   private static final class Hook implements TransactionSynchronization {
     private final Runnable before;
     private final Consumer<Boolean> after;
-    private boolean begun;
     private boolean done;
     private boolean whole = true;
 
@@ -89,7 +88,6 @@ final class Transactions {
 
     @Override
     public void beforeCommit(boolean readOnly) {
-      begun = true;
       before.run();
     }
 
@@ -101,7 +99,7 @@ final class Transactions {
 
     @Override
     public void afterCompletion(int status) {
-      if (!done && (begun || status != STATUS_ROLLED_BACK)) {
+      if (!done) {
         after.accept(false);
       }
     }

@@ -1,7 +1,6 @@
 package io.cacheguard;
 
 import io.cacheguard.Lookup.Step;
-import java.time.Duration;
 import java.util.List;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CompletableFuture;
@@ -9,7 +8,7 @@ import java.util.function.Supplier;
 import org.springframework.cache.Cache;
 import org.springframework.cache.support.SimpleValueWrapper;
 
-/** A cache as one call of an annotated method sees it: it knows the return type, and carries a miss to its put. */
+/** A cache as one call of an annotated method sees it: it knows the return type, and carries a lease to its put. */
 final class TypedCache implements Cache {
   /** A miss that Redis couldn't answer. The interceptor limits the method call that follows it. */
   static final ThreadLocal<Outage> OUTAGE = new ThreadLocal<>();
@@ -17,7 +16,7 @@ final class TypedCache implements Cache {
   private final CacheguardCache cache;
   private final Entries<Object, Object> entries;
   private final boolean cacheable;
-  private volatile Lookup<Object, Object> miss;
+  private volatile Lookup<Object, Object> begun;
 
   record Outage(Entries<?, ?> entries, String key) {}
 
@@ -29,9 +28,9 @@ final class TypedCache implements Cache {
   }
 
   /** Reads without waiting. A value that is due for a refresh is a miss, so that this caller loads it. */
-  static ValueWrapper peek(Entries<Object, Object> entries, Lookup<Object, Object> lookup, Duration lease) {
+  static ValueWrapper peek(Entries<Object, Object> entries, Lookup<Object, Object> lookup) {
     for (int tries = 0; tries < 2 && lookup.step == Step.ASK; tries++) {
-      entries.ask(List.of(lookup), lease);
+      entries.ask(List.of(lookup), Entries.NO_WAITERS);
     }
     count(entries.cache(), lookup.step == Step.DONE);
     return lookup.step == Step.DONE ? new SimpleValueWrapper(lookup.value) : null;
@@ -52,8 +51,8 @@ final class TypedCache implements Cache {
     if (Reader.bypasses(entries, List.of(lookup)) && lookup.step != Step.DONE) {
       return null;
     }
-    miss = lookup;
-    ValueWrapper found = peek(entries, lookup, Entries.NO_WAITERS);
+    begun = lookup;
+    ValueWrapper found = peek(entries, lookup);
     if (lookup.outage != null) {
       OUTAGE.set(new Outage(entries, lookup.key));
     }
@@ -87,8 +86,8 @@ final class TypedCache implements Cache {
       return CompletableFuture.completedFuture(get(key));
     }
     Lookup<Object, Object> lookup = entries.lookup(key);
-    miss = lookup;
-    return CompletableFuture.supplyAsync(() -> peek(entries, lookup, Entries.NO_WAITERS), entries.cacheguard().workers);
+    begun = lookup;
+    return CompletableFuture.supplyAsync(() -> peek(entries, lookup), entries.cacheguard().workers);
   }
 
   @Override
@@ -98,14 +97,34 @@ final class TypedCache implements Cache {
         .getOrLoadAsync(key, () -> (CompletableFuture<Object>) loader.get());
   }
 
+  void beginPut(Object key) {
+    begun = entries.lookup(key);
+    entries.beginPut(begun);
+  }
+
   @Override
   public void put(Object key, Object value) {
     cache.statistics.incPuts(getName());
     if (!cacheable) {
-      entries.put(entries.lookup(key), value);
-    } else if (miss != null && miss.token != 0) {
-      entries.encode(miss, value);
-      entries.fill(List.of(miss));
+      putWritten(entries.lookup(key), value);
+    } else if (begun != null && begun.token != 0) {
+      entries.encode(begun, value);
+      entries.fill(List.of(begun));
+    }
+  }
+
+  private void putWritten(Lookup<Object, Object> lookup, Object value) {
+    boolean known = begun != null && begun.key.equals(lookup.key);
+    if (known && begun.token != 0) {
+      entries.put(begun, value);
+    } else if (Transactions.canDefer()) {
+      entries.put(lookup, value);
+    } else {
+      // The write is over, and nothing tells whether a later one has overtaken it.
+      entries.invalidateNow(lookup);
+      if (!known) {
+        cache.warnOnce("a @CachePut evicts instead, because its key isn't known before its method runs", null);
+      }
     }
   }
 

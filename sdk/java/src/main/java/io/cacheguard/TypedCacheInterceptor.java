@@ -17,6 +17,7 @@ import org.springframework.cache.interceptor.CacheInterceptor;
 import org.springframework.cache.interceptor.CacheOperation;
 import org.springframework.cache.interceptor.CacheOperationInvocationContext;
 import org.springframework.cache.interceptor.CacheOperationInvoker;
+import org.springframework.cache.interceptor.CachePutOperation;
 import org.springframework.cache.interceptor.CacheResolver;
 import org.springframework.cache.interceptor.CacheableOperation;
 import org.springframework.core.MethodClassKey;
@@ -25,7 +26,7 @@ import org.springframework.core.ReactiveAdapter;
 import org.springframework.core.ReactiveAdapterRegistry;
 import org.springframework.core.ResolvableType;
 
-/** Spring's interceptor, but it tells each cache what type the method returns. */
+/** Spring's interceptor, but it tells each cache what type the method returns, and when a write begins and ends. */
 @SuppressWarnings("serial")
 final class TypedCacheInterceptor extends CacheInterceptor {
   private final Map<MethodClassKey, ResolvableType> types = new ConcurrentHashMap<>();
@@ -49,6 +50,55 @@ final class TypedCacheInterceptor extends CacheInterceptor {
           ? new TypedCache(ours, ours.entries(type(call)), call.getOperation() instanceof CacheableOperation) : cache);
     }
     return typed;
+  }
+
+  @Override
+  protected CacheOperationContext getOperationContext(
+      CacheOperation operation, Method method, Object[] args, Object target, Class<?> targetClass) {
+    CacheOperationMetadata metadata = getCacheOperationMetadata(operation, method, targetClass);
+    Call call = new Call(metadata, args, target);
+    // A context remembers its key and condition, which Spring must work out afresh after the method.
+    Object key = operation instanceof CachePutOperation ? new Call(metadata, args, target).keyInAdvance() : null;
+    if (key != null) {
+      call.caches(TypedCache.class).forEach(cache -> cache.beginPut(key));
+    }
+    return call;
+  }
+
+  @Override
+  protected Object execute(CacheOperationInvoker invoker, Object target, Method method, Object[] args) {
+    return super.execute(() -> {
+      List<Runnable> evictions = earlyEvictions(target, method, args);
+      try {
+        return invoker.invoke();
+      } finally {
+        evictions.forEach(Runnable::run);
+      }
+    }, target, method, args);
+  }
+
+  /** Those to repeat, as a reader may cache the old row while the method runs. Not if it stores a result itself. */
+  private List<Runnable> earlyEvictions(Object target, Method method, Object[] args) {
+    Class<?> targetClass = AopProxyUtils.ultimateTargetClass(target);
+    Collection<CacheOperation> operations = getCacheOperationSource().getCacheOperations(method, targetClass);
+    if (operations == null || !operations.stream().allMatch(CacheEvictOperation.class::isInstance)) {
+      return List.of();
+    }
+    List<Runnable> evictions = new ArrayList<>();
+    for (CacheOperation operation : operations) {
+      if (operation instanceof CacheEvictOperation evict && evict.isBeforeInvocation()) {
+        Call call = new Call(getCacheOperationMetadata(evict, method, targetClass), args, target);
+        Object key = evict.isCacheWide() ? null : call.keyInAdvance();
+        for (Cache cache : call.caches(CacheguardCache.class)) {
+          if (key != null) {
+            evictions.add(() -> doEvict(cache, key, false));
+          } else if (evict.isCacheWide() && call.mayApply()) {
+            evictions.add(() -> doClear(cache, false));
+          }
+        }
+      }
+    }
+    return evictions;
   }
 
   @Override
@@ -82,5 +132,29 @@ final class TypedCacheInterceptor extends CacheInterceptor {
     }
     return reactive.isMultiValue() ? ResolvableType.forClassWithGenerics(List.class, returned.getGeneric())
         : returned.getGeneric();
+  }
+
+  /** One operation of one call, with access to what Spring keeps protected. */
+  private final class Call extends CacheOperationContext {
+    Call(CacheOperationMetadata metadata, Object[] args, Object target) {
+      super(metadata, args, target);
+    }
+
+    <C> List<C> caches(Class<C> kind) {
+      return getCaches().stream().filter(kind::isInstance).map(kind::cast).toList();
+    }
+
+    boolean mayApply() {
+      return getOperation().getCondition().contains("#result") || isConditionPassing(null);
+    }
+
+    /** Null if the operation doesn't apply, or if its key depends on what the method does. */
+    Object keyInAdvance() {
+      try {
+        return !getOperation().getKey().contains("#result") && mayApply() ? generateKey(null) : null;
+      } catch (RuntimeException e) {
+        return null; // If it still fails after the method, Spring reports it.
+      }
+    }
   }
 }

@@ -62,6 +62,48 @@ class AnnotationsTest extends ApplicationTest {
   }
 
   @Test
+  void aPutThatIsOvertakenLeavesNoOlderRow() {
+    for (Runnable later : List.<Runnable>of(() -> products.save(1, 30, NOTHING), () -> products.setPrice(1, 30),
+        () -> products.save(1, 30), () -> products.setAllPrices(30))) {
+      products.save(1, 20, later);
+      assertThat(price()).isEqualTo(30);
+      products.saveBy(() -> {
+        later.run();
+        return new Product(1, 20);
+      });
+      assertThat(price()).isEqualTo(30);
+    }
+  }
+
+  @Test
+  void aPutReplacesAValueOrAMissingRowWithoutALoad() {
+    products.save(1, 20, NOTHING);
+    products.save(1, 30, () -> assertThat(price()).isEqualTo(20));
+    assertThat(price()).isEqualTo(30);
+    assertThat(products.find(2, NOTHING)).isEmpty();
+    products.save(2, 5, NOTHING);
+    assertThat(products.find(2, NOTHING)).contains(new Product(2, 5));
+    assertQueries(1);
+  }
+
+  @Test
+  void nobodyWaitsForAPutAndOneThatDoesNotApplyTouchesNothing() {
+    products.save(1, 20, () -> assertThat(price()).isEqualTo(20));
+    price();
+    products.save(1, 0, NOTHING);
+    assertThat(lua("call('CACHE.GET', 'products::1')[1]")).isEqualTo("hit");
+  }
+
+  @Test
+  void anEarlyEvictionDropsWhatWasCachedDuringItsMethod() {
+    Runnable write = () -> db.sql("UPDATE product SET price = ?").param(price() + 1).update();
+    products.evictFirst(1, write);
+    assertThat(price()).isEqualTo(11);
+    products.clearFirst(write);
+    assertThat(price()).isEqualTo(12);
+  }
+
+  @Test
   void nobodyWaitsForAPlainMissThatNeverPuts() {
     assertThatThrownBy(() -> products.findPlain(1, () -> {
       assertThat(CompletableFuture.supplyAsync(this::price).join()).isEqualTo(10);

@@ -9,14 +9,17 @@ import com.fasterxml.jackson.annotation.JsonTypeInfo;
 import java.math.BigDecimal;
 import java.time.LocalDateTime;
 import java.time.ZonedDateTime;
+import java.util.ArrayList;
 import java.util.Date;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
 import java.util.Set;
+import java.util.TreeMap;
 import org.junit.jupiter.api.Test;
 import org.springframework.core.ResolvableType;
 import org.springframework.data.redis.serializer.SerializationException;
+import org.springframework.util.LinkedCaseInsensitiveMap;
 
 class JsonSerializerTest {
   static class Account {
@@ -41,6 +44,11 @@ class JsonSerializerTest {
   record Everything(Map<Long, List<Account>> accounts, Set<String> names, BigDecimal price, LocalDateTime local,
       ZonedDateTime zoned, Date date, Optional<Long> large, byte[] bytes, Thread.State state) {}
 
+  static class Page extends ArrayList<String> {
+    private static final long serialVersionUID = 1;
+    long total;
+  }
+
   record Open(@JsonTypeInfo(use = JsonTypeInfo.Id.CLASS) Object value) {}
 
   private static <V> JsonSerializer<V> of(Class<V> type) {
@@ -62,6 +70,18 @@ class JsonSerializerTest {
     assertThatThrownBy(() -> of(Account.class).serialize(new Admin())).isInstanceOf(SerializationException.class);
     assertThatThrownBy(() -> of(Map.class).serialize(Map.of("id", 1L))).isInstanceOf(SerializationException.class);
     assertThatThrownBy(() -> of(Object.class).serialize(Set.of("a"))).isInstanceOf(SerializationException.class);
+  }
+
+  @Test
+  void aContainerThatIsMoreThanItsItemsIsRefused() {
+    Page page = new Page();
+    page.total = 7;
+    assertThatThrownBy(() -> of(Page.class).serialize(page)).isInstanceOf(SerializationException.class);
+    assertThatThrownBy(() -> of(List.class).serialize(page)).isInstanceOf(SerializationException.class);
+    for (Map<?, ?> map : List.of(new LinkedCaseInsensitiveMap<>(), new TreeMap<>(String.CASE_INSENSITIVE_ORDER))) {
+      assertThatThrownBy(() -> of(Map.class).serialize(map)).isInstanceOf(SerializationException.class);
+    }
+    assertThat(of(Map.class).serialize(new TreeMap<>(Map.of("a", "b")))).asString().isEqualTo("{\"a\":\"b\"}");
   }
 
   @Test

@@ -19,6 +19,7 @@ import org.springframework.data.redis.cache.RedisCacheManager;
 import org.springframework.data.redis.connection.RedisConnectionFactory;
 import org.springframework.data.redis.serializer.RedisSerializationContext.SerializationPair;
 import org.springframework.data.redis.serializer.RedisSerializer;
+import org.springframework.data.redis.serializer.StringRedisSerializer;
 
 /** What an application had set up for the stock cache still holds. {@code app} is the one before the move. */
 class MigrationTest extends ApplicationTest {
@@ -42,6 +43,22 @@ class MigrationTest extends ApplicationTest {
       var text = RedisCacheConfiguration.defaultCacheConfig().entryTtl(Duration.ofHours(5))
           .serializeValuesWith(SerializationPair.fromSerializer(new ProductAsText()));
       return RedisCacheManager.builder(factory).transactionAware().withCacheConfiguration("products", text).build();
+    }
+  }
+
+  static class TenantKeys {
+    static String tenant;
+
+    @Bean
+    RedisCacheConfiguration configuration() {
+      return RedisCacheConfiguration.defaultCacheConfig()
+          .serializeValuesWith(SerializationPair.fromSerializer(new ProductAsText()))
+          .serializeKeysWith(SerializationPair.fromSerializer(new StringRedisSerializer() {
+            @Override
+            public byte[] serialize(String key) {
+              return super.serialize(tenant + ":" + key);
+            }
+          }));
     }
   }
 
@@ -105,6 +122,22 @@ class MigrationTest extends ApplicationTest {
       assertThat(after.find(1, NOTHING)).contains(new Product(1, 20));
       assertThat(lua("call('CACHE.GET', 'products::1')[2]")).isEqualTo("1@20");
       assertThat(redis.getExpire("products::1")).isBetween(4 * 3600L, 5 * 3600L);
+    }
+  }
+
+  @Test
+  void aKeySerializerKeepsTenantsApart() {
+    redis.opsForValue().set("a:products::1", "1@1");
+    redis.opsForValue().set("b:products::1", "1@2");
+    try (var moved = StockApplication.start(List.of(TenantKeys.class))) {
+      Products after = moved.getBean(Products.class);
+      long price = 0;
+      for (String tenant : List.of("a", "b")) {
+        TenantKeys.tenant = tenant;
+        assertThat(after.find(1, NOTHING)).contains(new Product(1, ++price));
+        after.setAllPrices(20);
+        assertThat(after.find(1, NOTHING)).contains(new Product(1, 20));
+      }
     }
   }
 

@@ -23,6 +23,7 @@ import org.springframework.cache.annotation.EnableCaching;
 import org.springframework.context.ConfigurableApplicationContext;
 import org.springframework.context.annotation.Import;
 import org.springframework.jdbc.core.simple.JdbcClient;
+import org.springframework.transaction.annotation.Propagation;
 import org.springframework.transaction.annotation.Transactional;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
@@ -130,6 +131,33 @@ class StockApplication {
     public Product save(long id, long price) {
       setPrice(id, price);
       return new Product(id, price);
+    }
+
+    @CachePut(cacheNames = "products", key = "#id", condition = "#price > 0")
+    public Product save(long id, long price, Runnable afterWrite) {
+      setPrice(id, price);
+      afterWrite.run();
+      return new Product(id, price);
+    }
+
+    @CachePut(cacheNames = "products", key = "#result.id")
+    public Product saveBy(Supplier<Product> write) {
+      return write.get();
+    }
+
+    @CacheEvict(cacheNames = "products", key = "#id", beforeInvocation = true)
+    public void evictFirst(long id, Runnable write) {
+      write.run();
+    }
+
+    @CacheEvict(cacheNames = "products", allEntries = true, beforeInvocation = true)
+    public void clearFirst(Runnable write) {
+      write.run();
+    }
+
+    @Transactional(propagation = Propagation.REQUIRES_NEW)
+    public void commitApart(Runnable write) {
+      write.run();
     }
 
     @CacheEvict(cacheNames = "products", allEntries = true)

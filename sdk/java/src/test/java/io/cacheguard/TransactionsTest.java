@@ -4,6 +4,8 @@ import static org.assertj.core.api.Assertions.assertThat;
 
 import java.util.concurrent.CompletableFuture;
 import org.junit.jupiter.api.Test;
+import org.springframework.cache.Cache;
+import org.springframework.cache.CacheManager;
 import org.springframework.transaction.PlatformTransactionManager;
 import org.springframework.transaction.TransactionDefinition;
 import org.springframework.transaction.support.TransactionSynchronization;
@@ -89,6 +91,52 @@ class TransactionsTest extends ApplicationTest {
       status.rollbackToSavepoint(savepoint);
     });
     assertThat(price()).isEqualTo(10);
+  }
+
+  @Test
+  void anInnerCommitIsEvictedThoughItsCallerRollsBack() {
+    price();
+    transaction().executeWithoutResult(status -> {
+      products.saveBy(() -> {
+        products.commitApart(() -> db.sql("UPDATE product SET price = 20").update());
+        return new StockApplication.Product(1, 20);
+      });
+      status.setRollbackOnly();
+    });
+    assertThat(price()).isEqualTo(20);
+  }
+
+  @Test
+  void aReadOnlyTransactionSeesAnInnerCommit() {
+    price();
+    TransactionTemplate readOnly = transaction();
+    readOnly.setReadOnly(true);
+    readOnly.executeWithoutResult(status -> {
+      products.saveBy(() -> {
+        products.commitApart(() -> db.sql("UPDATE product SET price = 20").update());
+        return new StockApplication.Product(1, 20);
+      });
+      assertThat(price()).isEqualTo(20);
+    });
+  }
+
+  @Test
+  void aPutAfterAMissIsRefusedIfAWriteCameBetween() {
+    Cache cache = app.getBean(CacheManager.class).getCache("products");
+    transaction().executeWithoutResult(status -> {
+      assertThat(cache.get(1L, StockApplication.Product.class)).isNull();
+      elsewhere(() -> products.setPrice(1, 20));
+      cache.put(1L, new StockApplication.Product(1, 10));
+    });
+    assertThat(price()).isEqualTo(20);
+  }
+
+  @Test
+  void aTransactionStopsWaitingForALoaderThatMayNeedItsConnection() {
+    TransactionTemplate readOnly = transaction();
+    readOnly.setReadOnly(true);
+    products.find(1, () -> elsewhere(() -> readOnly.executeWithoutResult(status -> assertThat(price()).isEqualTo(10))));
+    assertQueries(2);
   }
 
   @Test
