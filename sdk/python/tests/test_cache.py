@@ -62,6 +62,47 @@ def test_a_read_that_is_cancelled_at_any_step_strands_no_lease(client, redis_url
     asyncio.run(main())
 
 
+def test_a_read_that_will_not_wait_still_gets_a_cached_row(client, redis_url):
+    async def main():
+        async with redis.asyncio.from_url(redis_url) as pool:
+            cache = AsyncCache(pool, wait=0)
+            return await asyncio.gather(*(cache.get_or_load("a", pytest.fail) for _ in range(3)))
+
+    client.set("a", 1)
+    assert asyncio.run(main()) == [1, 1, 1]
+
+
+def test_a_write_reads_its_own_rows_and_caches_none_of_them(client):
+    cache = Cache(client)
+    cache.get_or_load("a", lambda: "old")
+    with cache.write():
+        assert cache.get_or_load("a", lambda: "mine") == "mine"
+        assert cache.get_or_load_many(["b"], lambda keys: {"b": 1}) == {"b": 1}
+    assert cache.get_or_load("a", pytest.fail) == "old"
+    assert client.keys() == ["a"]
+
+
+def test_a_write_inside_another_invalidates_again_after_the_outer_one(client, redis_url):
+    async def main():
+        async with redis.asyncio.from_url(redis_url) as pool:
+            cache = AsyncCache(pool)
+            async with cache.write():
+                async with cache.write("a"):
+                    pass
+                client.execute_command("CACHE.SET", "a", '"old"')
+                later = asyncio.create_task(read_later(cache))
+            ended.set()
+            return await later
+
+    async def read_later(cache):
+        await ended.wait()
+        return await cache.get_or_load("a", lambda: asyncio.sleep(0, "new"))
+
+    ended = asyncio.Event()
+    assert asyncio.run(main()) == "new"
+    assert client.execute_command("CACHE.GET", "a")[1] == '"new"'
+
+
 def test_a_binary_codec_works_with_decoded_replies(client):
     cache = Cache(client, codec=pickle)
     assert cache.get_or_load("a", lambda: {b"\xff"}) == {b"\xff"}

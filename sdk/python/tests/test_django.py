@@ -43,10 +43,10 @@ def store(django_project, client):
     rebuild_guard(client, [1, 2, 3, 4])
 
 
-def rebuild_guard(client, ids):
-    token = client.execute_command("GUARD.REBUILD", GUARD)
-    client.execute_command("GUARD.LOAD", GUARD, token, "\n".join(map(str, ids)))
-    client.execute_command("GUARD.ARM", GUARD, "TOKEN", token)
+def rebuild_guard(client, ids, guard=GUARD):
+    token = client.execute_command("GUARD.REBUILD", guard)
+    client.execute_command("GUARD.LOAD", guard, token, "\n".join(map(str, ids)))
+    client.execute_command("GUARD.ARM", guard, "TOKEN", token)
 
 
 def guard_says(client, id):
@@ -128,8 +128,8 @@ def test_a_bulk_read_makes_one_query_for_its_misses():
         assert (items.get(3).slug, items.get(slug="c").pk, items.get(slug="nope")) == ("c", 3, None)
 
 
-def test_every_kind_of_field_comes_back_as_it_was():
-    Sample.objects.create(
+def create_sample():
+    return Sample.objects.create(
         amount=decimal.Decimal("1234567.8901"),
         at=datetime.datetime(2027, 1, 2, 3, 4, 5, 678901, datetime.UTC),
         took=datetime.timedelta(days=-1, microseconds=7),
@@ -137,14 +137,46 @@ def test_every_kind_of_field_comes_back_as_it_was():
         blob=b"\x00\xff",
         notes={"big": 2**62 + 1, "text": "é"},
     )
-    stored = Sample.objects.get()
+
+
+def test_every_kind_of_field_comes_back_as_it_was():
+    stored = Sample.objects.get(pk=create_sample().pk)
     samples.get(stored.pk)
     with queries(0):
         cached = samples.get(stored.pk.hex.upper())
         for field in Sample._meta.fields:
-            assert getattr(cached, field.name) == getattr(stored, field.name), field
+            ours, theirs = getattr(cached, field.name), getattr(stored, field.name)
+            assert (type(ours), ours) == (type(theirs), theirs), field
     stored.delete()
     assert samples.get(cached.pk) is None
+
+
+def test_a_guard_that_was_loaded_from_the_database_passes_a_uuid(client):
+    pk = create_sample().pk
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT CAST(id AS text) FROM store_sample")
+        rebuild_guard(client, [id for (id,) in cursor.fetchall()], "t:store_sample")
+    assert samples.get(pk) == Sample(pk=pk)
+
+
+def test_a_field_that_would_come_back_as_another_type_is_refused():
+    from store.models import Profile, profiles
+
+    pk = Profile.objects.create(settings={"dark": True}).pk
+    with pytest.raises(ImproperlyConfigured, match=r"Profile\.settings"):
+        profiles.get(pk)
+
+
+def test_a_row_leaves_the_list_of_a_generated_field():
+    from store.models import Parcel, parcels
+
+    def sizes():
+        return [len(parcels.list(kilos=kilos, limit=9)) for kilos in (1, 2)]
+
+    Parcel.objects.create(grams=1000)
+    assert sizes() == [1, 0]
+    Parcel.objects.update(grams=2000)
+    assert sizes() == [0, 1]
 
 
 def save(model, pk, **changes):
@@ -292,9 +324,9 @@ def manual_transaction():
 
 @contextlib.contextmanager
 def raw_transaction():
-    sql("BEGIN")
+    sql("/* start */ BEGIN")
     yield
-    sql("COMMIT")
+    sql("COMMIT -- done")
 
 
 @pytest.mark.parametrize("scope", [transaction.atomic, manual_transaction, raw_transaction])
@@ -307,6 +339,17 @@ def test_a_transaction_sees_its_own_writes_and_others_see_them_after_the_commit(
         assert list(items.in_bulk([5])) == [5]
         assert elsewhere(cached_view) == before
     assert cached_view() == true_view() != before
+
+
+def test_writes_are_invalidated_after_a_raw_commit_has_failed():
+    needs_postgres()
+    cached_view()
+    sql("BEGIN")
+    sql("INSERT INTO store_book (item_ptr_id, pages) VALUES (999, 1)")
+    with pytest.raises(IntegrityError):
+        sql("COMMIT")
+    Item.objects.update(price=5)
+    assert elsewhere(cached_view) == true_view()
 
 
 def test_a_rollback_leaves_nothing_cached():

@@ -21,7 +21,7 @@ from ._lock import Lock
 from ._options import Codec, Json, LockOptions, ReadOptions, WriteOptions, check, duration
 from ._reader import Reader
 from ._runtime import Tasks, Threads, run
-from ._writer import Writer
+from ._writer import OpenWrite, Writer, open_write
 
 T = TypeVar("T")
 Client = TypeVar("Client")
@@ -109,13 +109,21 @@ class _Base(Generic[Client]):
         except InvalidationError as error:  # the site must go on taking writes
             log.warning("%s", error)
 
-    async def _after_write(self, keys: tuple[str, ...], options: WriteOptions) -> None:
+    async def _after_write(
+        self, write: OpenWrite, keys: tuple[str, ...], options: WriteOptions
+    ) -> None:
         # A rebuild of the guard during the transaction has neither the first add nor the row.
         guard = options.get("guard", self._options["guard"])
-        await self._invalidate(keys, options | {"guard": guard})
+        write.end()
+        async with contextlib.AsyncExitStack() as sends:  # runs them all, whichever fails
+            for send in write.after_commit:
+                sends.push_async_callback(send)
+            await self._invalidate(keys, options | {"guard": guard})
 
     async def _invalidate(self, keys: tuple[str, ...], options: WriteOptions) -> None:
         check(options, WriteOptions)
+        if write := open_write():  # until its commit, another reader may cache the old rows again
+            write.after_commit.append(functools.partial(self._invalidate, keys, options))
         windows = duration("STALE", options.get("stale")) + duration(
             "SETTLE", options.get("settle")
         )
@@ -164,10 +172,11 @@ class Cache(_Base[redis.Redis | redis.RedisCluster]):
     def write(self, *keys: str, **options: Unpack[WriteOptions]) -> Iterator[None]:
         """Surround a whole transaction, commit included, that inserts or changes these rows."""
         run(self._before_write(keys, options))
+        write = OpenWrite()
         try:
             yield
         finally:  # a commit that reports an error may still have happened
-            run(self._after_write(keys, options))
+            run(self._after_write(write, keys, options))
 
     def invalidate(self, *keys: str, **options: Unpack[WriteOptions]) -> None:
         """After a commit, drop these keys and every entry with one of `tags`."""
@@ -214,10 +223,11 @@ class AsyncCache(_Base[redis.asyncio.Redis | redis.asyncio.RedisCluster]):
     async def write(self, *keys: str, **options: Unpack[WriteOptions]) -> AsyncIterator[None]:
         """See `Cache.write`."""
         await self._before_write(keys, options)
+        write = OpenWrite()
         try:
             yield
         finally:
-            await self._after_write(keys, options)
+            await self._after_write(write, keys, options)
 
     async def invalidate(self, *keys: str, **options: Unpack[WriteOptions]) -> None:
         """See `Cache.invalidate`."""

@@ -12,6 +12,7 @@ from ._errors import BusyError, CacheguardError, OwnKeyError, log
 from ._leases import Leases
 from ._options import Codec, ReadOptions, duration
 from ._runtime import Event, run
+from ._writer import open_write
 
 Loader = Callable[[list[str]], Any]
 # A row's bytes, None for "no such row"; and the tick before which it reflects every write.
@@ -52,7 +53,7 @@ class Reader:
 
     async def get(self, key: str, loader: Callable[[], Any], options: ReadOptions) -> Any:
         """Read one key, in one flight with this process's other callers."""
-        if self._loading.get():
+        if self._loading.get() or open_write():
             return (await self.get_many([key], self._batched(loader), options)).get(key)
         followers: list[_Follower] = []
         answer = deadline = None
@@ -94,9 +95,12 @@ class Reader:
             raise TypeError("keys must be a list of strings, not one string")
         keys = list(dict.fromkeys(keys))
         with self._refusing_cycles(keys):
-            asked = _tick()
-            replies = await self._runtime.shield(self._ask(keys, options), self._give_back)
-            answers = await self._fetch(replies, asked, loader, options)
+            if open_write():  # its rows aren't committed, so they are for this caller alone
+                answers = await self._load({}, keys, loader, options)
+            else:
+                asked = _tick()
+                replies = await self._runtime.shield(self._ask(keys, options), self._give_back)
+                answers = await self._fetch(replies, asked, loader, options)
         rows = ((key, answers[key][0]) for key in keys)
         return {key: self._codec.loads(data) for key, data in rows if data is not None}
 
@@ -106,14 +110,14 @@ class Reader:
             follower.done.set()
 
     async def _follow(self, key: str, own: list[_Follower], deadline: float) -> Answer | None:
-        """Wait for an answer that is no older than this caller. None once it leads a flight."""
+        """Wait for an answer that is no older than this caller. None if it is to ask by itself."""
         arrived = _tick()
         while (flight := self._flights.setdefault(key, own)) is not own:
             flight.append(follower := _Follower(self._runtime.event()))
             if self._flights.get(key) is not flight:  # it ended, maybe without seeing us
                 continue
             if not await self._runtime.wait(follower.done, deadline - time.monotonic()):
-                raise BusyError(f"{key!r} is still being loaded")
+                break  # out of time, but the row may well be cached
             if follower.answer[1] > arrived:
                 return follower.answer
         return None

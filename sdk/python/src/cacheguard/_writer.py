@@ -1,16 +1,43 @@
 """Tells Redis of writes, and keeps trying if it is out of reach."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 
 from redis.exceptions import OutOfMemoryError
 
 from ._backlog import Backlog
 from ._connection import Command, Connection, is_outage
 from ._errors import InvalidationError, log
+from ._runtime import Work
 
 RETRY_EVERY = 0.2
 RETRY_FOR = 300.0
 MAX_RETRIES = 100_000
+
+
+class OpenWrite:
+    """The block of a `write`, from now until `end`."""
+
+    def __init__(self) -> None:
+        self.outer = open_write()
+        self.has_ended = False  # for tasks that the block started, and that outlive it
+        self.after_commit: list[Callable[[], Work[None]]] = []
+        _write.set(self)
+
+    def end(self) -> None:
+        self.has_ended = True
+        _write.set(self.outer)
+
+
+_write: ContextVar[OpenWrite | None] = ContextVar("write", default=None)
+
+
+def open_write() -> OpenWrite | None:
+    """The innermost `write` that the caller is in."""
+    write = _write.get()
+    while write and write.has_ended:
+        write = write.outer
+    return write
 
 
 class Writer:

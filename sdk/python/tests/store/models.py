@@ -1,3 +1,4 @@
+import json
 import uuid
 
 from django.db import models
@@ -45,6 +46,33 @@ class Sample(models.Model):
 
 
 samples = register(Sample, guard=True)
+
+
+class Parcel(models.Model):
+    grams = models.IntegerField()
+    kilos = models.GeneratedField(
+        expression=models.F("grams") / 1000, output_field=models.IntegerField(), db_persist=True
+    )
+
+
+parcels = register(Parcel, lists=["kilos"])
+
+
+class JsonText(models.TextField):
+    """Like many a project's own field, it converts for the database only."""
+
+    def from_db_value(self, value, expression, connection):
+        return json.loads(value)
+
+    def get_prep_value(self, value):
+        return json.dumps(value)
+
+
+class Profile(models.Model):
+    settings = JsonText()
+
+
+profiles = register(Profile)
 
 
 class Visible(models.Manager):

@@ -21,6 +21,7 @@ from ._model import MAX_CHANGED_ROWS, CachedModel, Row, registry
 
 _sql = functools.partial(re.compile, flags=re.IGNORECASE | re.DOTALL)
 _SELECT = _sql(r"[\s(]*SELECT\b[^;]*+;?\s*$")
+_COMMENT = _sql(r"/\*.*?\*/|--[^\n]*")
 _BEGIN = _sql(r"\s*(BEGIN|START\s+TRANSACTION)\b")
 _END = _sql(r"(^|;)\s*(COMMIT|END|ROLLBACK|ABORT)(\s+(WORK|TRANSACTION))?\s*;?\s*$")
 _CHANGES = _sql(r"\b((?<!FOR )(?<!FOR NO KEY )UPDATE|DELETE|TRUNCATE|ALTER|DROP)\b")
@@ -30,6 +31,7 @@ _INSERTS = _sql(
 _PLAIN_INSERT = _sql(r"\bINSERT\s+INTO\s+[\w.\"`]+\s*(\(|VALUES\b|SELECT\b)")
 _CASCADE = _sql(r"\bTRUNCATE\b.*\bCASCADE\b")
 _ASSIGNMENTS = _sql(r"\bSET\b(.*\bWHERE\b|.*)")
+_PQ_OPEN = (2, 3)  # libpq's states of a transaction: under way, and failed
 
 
 @functools.cache
@@ -120,11 +122,15 @@ def _raw_write(db: Any, sql: str) -> Iterator[None]:
                 inserted = _may_add_keys(sql, cached)
                 if inserted or _CHANGES.search(sql):
                     cached.changed_all(db, inserted=inserted)
-        yield
-        if _END.search(sql):
-            state(db).in_raw_transaction = False
-        elif _BEGIN.match(sql):
-            state(db).in_raw_transaction = True
+        try:
+            yield
+        finally:
+            if db.vendor == "postgresql" and db.connection:
+                state(db).in_raw_transaction = db.connection.info.transaction_status in _PQ_OPEN
+        if db.vendor != "postgresql":  # not every driver can be asked
+            bare = _COMMENT.sub(" ", sql)
+            is_open = state(db).in_raw_transaction or _BEGIN.match(bare)
+            state(db).in_raw_transaction = bool(is_open and not _END.search(bare))
 
 
 def _may_add_keys(sql: str, cached: CachedModel[Any]) -> bool:
@@ -169,6 +175,8 @@ def _write_rows(cached: CachedModel[Any], writer: Any, run: Callable[[], Any]) -
     is_insert = isinstance(query, InsertQuery)
     assigned = _assigned(query)
     inserted = is_insert or pk in assigned
+    if assigned:  # a generated field may depend on any other
+        assigned |= {field.attname for field in cached.model._meta.fields if field.generated}
     moves = not assigned.isdisjoint(cached.watched)
     returning = db.vendor == "postgresql"
     can_lock = not (state(db).in_raw_transaction and db.autocommit)  # Django would refuse

@@ -6,6 +6,7 @@ import functools
 import hashlib
 import json
 import math
+import uuid
 from collections.abc import Iterable, Sequence
 from typing import Any, Generic, Literal, TypeVar, Unpack
 
@@ -195,11 +196,19 @@ class CachedModel(Generic[M]):
         return self._options | {"guard": self.guard} if name == self._pk else self._options
 
     def _key(self, name: str, value: Any) -> str:
-        return f"{self.table}:{value}" if name == self._pk else f"{self.table}.{name}:{value}"
+        field = "" if name == self._pk else f".{name}"
+        return f"{self.table}{field}:{self._spell(value)}"
 
     def _tag(self, name: str, value: Any) -> str:
         # Cut to fit a tag. Values that then share one only purge each other's lists.
-        return f"{self.table}.{name}:{value!s:.200}"
+        return f"{self.table}.{name}:{self._spell(value):.200}"
+
+    def _spell(self, value: Any) -> str:
+        """As the database writes it, which is where `cacheguard load` and `follow` get it."""
+        is_uuid = isinstance(value, uuid.UUID)
+        if is_uuid and not connections[self.using].features.has_native_uuid_field:
+            return str(value.hex)
+        return str(value)
 
     def _attname(self, name: str) -> str:
         if name not in self._names:
@@ -246,13 +255,21 @@ class CachedModel(Generic[M]):
         for name, value in row.items():
             is_plain = value is None or type(value) in (int, bool)
             if not is_plain and not (type(value) is float and math.isfinite(value)):
-                row[name] = self._fields[name].value_to_string(instance)
+                field = self._fields[name]
+                row[name] = field.value_to_string(instance)
+                is_custom = hasattr(field, "from_db_value")
+                if is_custom and type(field.to_python(row[name])) is not type(value):
+                    raise ImproperlyConfigured(
+                        f"{self.model._meta.label}.{name} can't be cached: "
+                        "its to_python must undo its value_to_string"
+                    )
         return row
 
     def _instance(self, row: Row) -> M:
         # A field that is newer than the entry is deferred, and so read on first use.
         names = [name for name in self._fields if name in row]
         values = [None if row[n] is None else self._fields[n].to_python(row[n]) for n in names]
+        values = [bytes(value) if type(value) is memoryview else value for value in values]
         return self.model.from_db(router.db_for_write(self.model), names, values)
 
 
