@@ -143,7 +143,8 @@ func (c Cache[K, V]) resolveShared(ctx context.Context, r *read[K], load loader[
 		return err
 	}
 	defer leave()
-	if bypassed(ctx) || r.token != 0 || r.state == failed {
+	// A loader joins no flight: in an outage, that may be waiting for the loader's own slot.
+	if bypassed(ctx) || currentLoad(ctx) != nil || r.token != 0 || r.state == failed {
 		return c.resolve(ctx, reads, load, deadline, func() {})
 	}
 

@@ -37,8 +37,14 @@ func TestWaysToSayNoSuchRow(t *testing.T) {
 		is(t, err, cacheguard.ErrNotFound)
 		equal(t, info(t, rdb, key, "state"), "absent")
 	}
-	lists := cacheguard.Cache[string, []int]{Client: cache.Client}
-	equal(t, len(must(lists.GetOrLoad(t.Context(), "empty", gives[[]int](nil)))), 0)
+}
+
+func TestAnEmptyListIsNotStoredAsNull(t *testing.T) {
+	cache, rdb := newCache[string, any](t, redis.Options{})
+	for stored, row := range map[string]any{"[]": []int(nil), "{}": map[string]int(nil), "null": json.RawMessage(nil)} {
+		must(cache.GetOrLoad(t.Context(), stored, gives(row)))
+		equal(t, must(rdb.Do(t.Context(), "CACHE.GET", stored).Slice())[1], stored)
+	}
 }
 
 func TestAnIDWithAStringMethodIsWrittenAsANumber(t *testing.T) {
@@ -141,6 +147,25 @@ func TestTwoLoadersThatReadEachOtherFailAtOnce(t *testing.T) {
 		}()
 	}
 	equal(t, strings.Count(fmt.Sprint(<-failed, <-failed), "own key"), 1)
+}
+
+func TestInAnOutageALoaderCanReadAKeyThatAnotherCallerIsQueuedToLoad(t *testing.T) {
+	_, rdb := newCache[string, string](t, redis.Options{})
+	ok(t, rdb.ConfigSet(t.Context(), "maxmemory", "1").Err())
+	cache := cacheguard.Cache[string, string]{Client: cacheguard.New(rdb, cacheguard.Options{MaxDirectLoads: 1})}
+	queued := make(chan error, 1)
+	_, err := cache.GetOrLoad(t.Context(), "outer", func(ctx context.Context, _ string) (string, error) {
+		go func() {
+			_, err := cache.GetOrLoad(t.Context(), "inner", gives("row"))
+			queued <- err
+		}()
+		// Each read is refused twice: once by itself, and once in its turn.
+		eventually(t, "the other caller has its turn", func() bool {
+			return strings.Contains(rdb.Info(t.Context(), "errorstats").Val(), "errorstat_OOM:count=4")
+		})
+		return cache.GetOrLoad(ctx, "inner", gives("row"))
+	})
+	ok(t, errors.Join(err, <-queued))
 }
 
 func TestAWriteHidesItsReadsAndInvalidatesAtItsEnd(t *testing.T) {

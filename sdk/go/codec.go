@@ -17,7 +17,18 @@ type Codec interface {
 
 type jsonCodec struct{}
 
-func (jsonCodec) Marshal(row any) ([]byte, error) { return json.Marshal(row) }
+// Marshal writes a nil slice or map as an empty one, since other languages read null as no row.
+func (jsonCodec) Marshal(row any) ([]byte, error) {
+	_, custom := row.(json.Marshaler)
+	switch value := reflect.ValueOf(row); {
+	case custom:
+	case value.Kind() == reflect.Slice && value.IsNil():
+		row = reflect.MakeSlice(value.Type(), 0, 0).Interface()
+	case value.Kind() == reflect.Map && value.IsNil():
+		row = reflect.MakeMap(value.Type()).Interface()
+	}
+	return json.Marshal(row)
+}
 
 // Unmarshal gives an untyped number as a [json.Number], since a float64 would round a large id.
 func (jsonCodec) Unmarshal(data []byte, row any) error {
