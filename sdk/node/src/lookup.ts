@@ -40,7 +40,7 @@ export class Lookup {
     this.leaseMs = lease ?? DEFAULT_LEASE_MS;
     this.#args = option("LEASE", lease);
     if (noStale) this.#args.push("NOSTALE");
-    if (budget) this.#args.push("BUDGET", budget.name, String(budget.limit));
+    if (budget) this.#args.push("BUDGET", connection.name(budget.name), String(budget.limit));
   }
 
   entry(key: string): Entry {

@@ -44,7 +44,7 @@ export interface ReadOptions<T = unknown> {
 }
 
 export interface CacheOptions extends Omit<ReadOptions, "signal"> {
-  /** Goes before keys, guards, tags, locks and sequences, after the client's `keyPrefix`. */
+  /** Goes before keys, guards, tags, budgets, locks and sequences, after the client's `keyPrefix`. */
   prefix?: string;
   /** Replaces JSON. */
   codec?: Codec;

@@ -57,7 +57,7 @@ export class Reader {
   async one(key: string, loader: Loader<unknown>, deadline?: number): Promise<unknown> {
     checkAtLeast(0, "wait", this.#waitMs);
     const entry = this.#lookup.entry(key);
-    if (this.#inTransaction([entry])) return (await loader()) ?? null;
+    if (this.#inTransaction([entry])) return this.#asCached(await loader());
     const { flights } = this.shared;
     const arrived = logicalTime();
     // A loader joins no flight: in an outage, that may be waiting for the loader's own turn to end.
@@ -106,7 +106,7 @@ export class Reader {
     const load = (missing: string[]) => checkRows(missing, loader);
     if (this.#inTransaction(entries) && keys.length > 0) {
       const loaded = await load([...new Set(keys)]);
-      return keys.map((key) => loaded.get(key) ?? null);
+      return keys.map((key) => this.#asCached(loaded.get(key)));
     }
     const rows = new Map<string, unknown>();
     let deadline: number | undefined;
@@ -229,14 +229,20 @@ export class Reader {
     const { defaults } = this.shared;
     const { ttl = defaults.ttl, absentTtl = defaults.absentTtl } = this.call;
     const { stale = defaults.stale, jitter = defaults.jitter } = this.call;
-    const tags = [defaults.tags, this.call.tags]
-      .flatMap((tags = []) => checkList("tags", typeof tags === "function" ? tags(row, key) : tags))
-      .map((tag) => this.#connection.name(tag));
+    const named = [defaults.tags, this.call.tags].flatMap((tags = []) =>
+      checkList("tags", typeof tags === "function" ? tags(row, key) : tags),
+    );
+    const tags = [...new Set(named)].map((tag) => this.#connection.name(tag));
     const lifetime =
       row === null
         ? option("PX", absentTtl)
         : [...option("PX", ttl), ...option("STALE", stale), ...option("JITTER", jitter)];
     return tags.length > 0 ? [...lifetime, "TAGS", String(tags.length), ...tags] : lifetime;
+  }
+
+  /** A row that bypassed the cache, in the form that a hit would have. */
+  #asCached(row: unknown = null): unknown {
+    return row === null ? null : this.#decode(this.#encode(row));
   }
 
   #encode(row: unknown): Encoded {

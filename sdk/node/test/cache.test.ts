@@ -54,6 +54,12 @@ for (const [name, connect] of Object.entries(clients)) {
       assert.equal(await cache.getOrLoad("a", () => 2), 2);
     });
 
+    test("a budget is shared under its prefixed name, as in other languages", async (t) => {
+      const cache = await open(t, { prefix: "app:", budget: { name: "db", limit: 1 }, wait: 0 });
+      await server.admin.call("CACHE.LOCKGET", "b", "LEASE", 600_000, "BUDGET", "app:db", 1);
+      await assert.rejects(cache.getOrLoad("a", unexpected), BusyError);
+    });
+
     test("a wait is in the selected database, and its connection ends with the client", async (t) => {
       await t.test("wait", async (t) => {
         await server.admin.set("a", '"of database 0"');
@@ -159,6 +165,22 @@ for (const [name, connect] of Object.entries(clients)) {
       });
       assert.equal(await cache.getOrLoad("a", unexpected), "old");
       assert.equal(await server.admin.exists("b"), 0);
+    });
+
+    test("a read in a transaction gives what a hit would", async (t) => {
+      const cache = await open(t);
+      const rows = await cache.write({}, async () => [
+        await cache.getOrLoad("a", () => new Date(0)),
+        ...(await cache.getOrLoadMany(["a", "b"], () => new Map([["a", new Date(0)]]))),
+      ]);
+      assert.deepEqual(rows, ["1970-01-01T00:00:00.000Z", "1970-01-01T00:00:00.000Z", null]);
+    });
+
+    test("a tag that is repeated counts once towards the limit", async (t) => {
+      const cache = await open(t);
+      await cache.getOrLoad("a", () => "old", { tags: Array<string>(65).fill("t") });
+      await cache.purge("t");
+      assert.equal(await cache.getOrLoad("a", () => "new"), "new");
     });
 
     test("a write inside another invalidates again after the outer commit", async (t) => {

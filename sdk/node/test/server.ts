@@ -2,7 +2,10 @@
 
 import { spawn } from "node:child_process";
 import { once } from "node:events";
+import { mkdtempSync, rmSync } from "node:fs";
 import { type AddressInfo, createServer } from "node:net";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Redis } from "ioredis";
 
@@ -31,7 +34,9 @@ export async function startServer(): Promise<Server> {
     "--loadmodule",
     module,
   ];
-  const child = spawn(program, args, { stdio: "ignore" });
+  const cwd = mkdtempSync(join(tmpdir(), "cacheguard-"));
+  const child = spawn(program, args, { cwd, stdio: "ignore" });
+  child.on("exit", () => rmSync(cwd, { recursive: true }));
   const url = `redis://127.0.0.1:${port}`;
   const admin = new Redis(url).on("error", () => undefined);
   const stop = () => {
