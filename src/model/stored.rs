@@ -88,6 +88,11 @@ pub trait Stored: Sized + Send + 'static {
         None
     }
 
+    /// What a digest covers, if that is less than all of it.
+    fn digested(&self) -> Option<Self> {
+        None
+    }
+
     /// Whether a value string follows the header.
     fn has_value(&self) -> bool {
         false

@@ -178,6 +178,15 @@ impl Purges {
         shard.steps.shrink_to_fit();
     }
 
+    /// For a replica that has loaded its primary's data: its own purges may be ones that the
+    /// primary has lost. The entries are sealed, and the primary's table follows.
+    pub fn clear(&mut self) {
+        *self = Self {
+            tagged_until: self.tagged_until,
+            ..Self::default()
+        };
+    }
+
     /// Notes an entry's `tagged_lifetime`, so that no purge expires while that would cost it a hit.
     pub fn keep_for(&mut self, tagged_lifetime: Option<(Token, Millis)>) {
         let Some((token, ends_at)) = tagged_lifetime else {

@@ -46,6 +46,9 @@ const VALKEY_IMPORT_COMPLETED: u64 = 4;
 /// that time is the start from files; a later one is a full sync or `DEBUG RELOAD`.
 static IS_STARTING_UNPROVEN: GilCell<Cell<bool>> = GilCell::new(Cell::new(false));
 
+/// Whether the running load is of our primary's data.
+static IS_FULL_SYNC: GilCell<Cell<bool>> = GilCell::new(Cell::new(false));
+
 pub fn subscribe(server: &Context, stopped_cleanly: bool) -> Result<(), String> {
     IS_STARTING_UNPROVEN.set(!stopped_cleanly);
     filter::set_enabled(server, server.has_flag(raw::REDISMODULE_CTX_FLAGS_SLAVE));
@@ -114,6 +117,9 @@ unsafe extern "C" fn on_event(
             );
         }
         (raw::REDISMODULE_EVENT_LOADING, raw::REDISMODULE_SUBEVENT_LOADING_ENDED) => on_loaded(ctx),
+        (raw::REDISMODULE_EVENT_LOADING, subevent) => {
+            IS_FULL_SYNC.set(subevent == raw::REDISMODULE_SUBEVENT_LOADING_REPL_START);
+        }
         (raw::REDISMODULE_EVENT_FLUSHDB, raw::REDISMODULE_SUBEVENT_FLUSHDB_END) => {
             // SAFETY: as above.
             let db = unsafe { (*data.cast::<RedisModuleFlushInfo>()).dbnum };
@@ -170,6 +176,9 @@ fn on_shutdown(ctx: &CommandCtx<Context>) {
 
 fn on_loaded(ctx: &mut CommandCtx<Context>) {
     eviction::clear_expected_del(ctx);
+    if IS_FULL_SYNC.take() {
+        ctx.node.purges.clear();
+    }
     let is_unproven_start = IS_STARTING_UNPROVEN.replace(false);
     let was_older_format = types::take_older_format_seen();
     if !is_primary(ctx.server) {

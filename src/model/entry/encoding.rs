@@ -202,6 +202,14 @@ impl Stored for Entry {
         Some((self.tags.as_ref()?.token, self.content?.ends_at()))
     }
 
+    /// Not a stale value with tags: a node that knows more purges drops that sooner.
+    fn digested(&self) -> Option<Self> {
+        let is_stale = self.tags.is_some() && self.content?.fresh_until() == 0;
+        let mut entry = is_stale.then(|| self.clone())?;
+        entry.purge(0);
+        Some(entry)
+    }
+
     fn has_value(&self) -> bool {
         self.content.is_some_and(|content| content.found)
     }

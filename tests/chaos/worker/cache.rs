@@ -30,7 +30,12 @@ impl Worker<'_> {
             "DEL #",
             "UNLINK #",
         ]);
-        self.call(command.replace('#', &format!("@{key}")))?;
+        if self.world.is_upgrading || self.rng.u8(..4) > 0 {
+            self.call(command.replace('#', &format!("@{key}")))?;
+        } else {
+            let option = self.pick(&["", "STALE 50", "SETTLE 20"]);
+            self.call(format!("CACHE.PURGE @{key} {option}"))?;
+        }
         self.record(Fact::Invalidated { key, version })
     }
 
@@ -136,7 +141,13 @@ impl Worker<'_> {
         if self.rng.u8(..10) == 0 {
             return self.call(format!("CACHE.ABORT @{key} {token}")).map(drop);
         }
-        let stored = self.call(format!("CACHE.FILL @{key} {token} {}", load.version))? == 1;
+        // A value's tag is its key's name. The release has no tags.
+        let tags = if self.world.is_upgrading {
+            String::new()
+        } else {
+            format!("TAGS 1 @{key}")
+        };
+        let stored = self.call(format!("CACHE.FILL @{key} {token} {} {tags}", load.version))? == 1;
         stored.then(|| self.record(Fact::Filled { key, leased_by }))?
     }
 }

@@ -23,9 +23,11 @@ impl Worker<'_> {
     /// The reply, unless it is lost or an error. `@` stands for the group's hash tag.
     pub(super) fn call(&mut self, line: String) -> Option<Reply> {
         let command = line.replace('@', &self.tag()).words();
-        let start = Instant::now();
+        let (start, is_purge) = (Instant::now(), line.starts_with("CACHE.PURGE"));
         let reply = match self.rng.u8(..10) {
             0..2 => self.call_in_pipeline(command),
+            // In a cluster it has to block.
+            _ if is_purge => self.client.try_call(command),
             2 => self.call_in_transaction(command),
             3 if !line.contains("BOUND") => self.call_in_script(command),
             _ => self.client.try_call(command),
@@ -33,6 +35,8 @@ impl Worker<'_> {
         self.span = start..Instant::now();
         let trouble = match reply {
             Ok(Reply::Error(error)) if self.is_expected(&error) => return None,
+            // It has no key, so a demoted node can't redirect it.
+            Ok(Reply::Error(error)) if is_purge && error.starts_with("READONLY") => return None,
             Ok(Reply::Error(error)) => error,
             Ok(reply) => return Some(reply),
             Err(lost) if self.world.outages && lost.kind() != ErrorKind::WouldBlock => return None,

@@ -85,13 +85,18 @@ pub unsafe extern "C" fn digest<R: ModuleValue>(
     // SAFETY: the server lends both for this call.
     unsafe {
         view::<R, _>(value, |object, body| {
-            for_each_part(object, body, None, |part| {
-                api!(RedisModule_DigestAddStringBuffer(
-                    digest,
-                    part.as_ptr().cast(),
-                    part.len()
-                ))
-            });
+            for_each_part(
+                object.digested().as_ref().unwrap_or(object),
+                body,
+                None,
+                |part| {
+                    api!(RedisModule_DigestAddStringBuffer(
+                        digest,
+                        part.as_ptr().cast(),
+                        part.len()
+                    ))
+                },
+            );
         });
         api!(RedisModule_DigestEndSequence(digest));
     }
