@@ -6,7 +6,7 @@ use hashlink::LinkedHashMap;
 use tokio::task::JoinHandle;
 use tokio::time::{Duration, Instant, sleep};
 
-use super::Cache;
+use super::{Cache, scope};
 use crate::task::{detached, spawn_cleanup};
 use crate::time::millis;
 use crate::{Request, Result, slot};
@@ -34,6 +34,19 @@ pub struct Backlog {
     task: Option<JoinHandle<()>>,
 }
 
+/// Sends the notices, even if the caller is cancelled, and gives the first error.
+pub async fn notify_each(notices: Vec<(Cache, Notice)>) -> Result<()> {
+    for (cache, notice) in &notices {
+        scope::repeat_after_commit(cache, notice);
+    }
+    let until = Instant::now() + RETRY_FOR;
+    let send = async move |(cache, notice): (Cache, _)| cache.send_or_retry(notice, until).await;
+    detached(async move { join_all(notices.into_iter().map(|n| send(n))).await })
+        .await
+        .into_iter()
+        .collect()
+}
+
 impl Cache {
     /// Drops the value and revokes every lease on it. Call it after the database has committed.
     /// If Redis is out of reach, this fails, and is retried in the background for a minute.
@@ -48,14 +61,8 @@ impl Cache {
         self.notify(vec![Notice::Purge(tag)]).await
     }
 
-    /// Sends the notices, even if the caller is cancelled, and gives the first error.
     pub(super) async fn notify(&self, notices: Vec<Notice>) -> Result<()> {
-        let (cache, until) = (self.clone(), Instant::now() + RETRY_FOR);
-        detached(async move {
-            let sends = notices.into_iter().map(|n| cache.send_or_retry(n, until));
-            join_all(sends).await.into_iter().collect()
-        })
-        .await
+        notify_each(notices.into_iter().map(|n| (self.clone(), n)).collect()).await
     }
 
     /// Sends a notice in the background.

@@ -9,6 +9,8 @@ use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 
+use super::Cache;
+use super::invalidation::Notice;
 use crate::{Connection, Error, Result};
 
 /// How a nested read must behave.
@@ -25,7 +27,11 @@ pub enum Mode {
 /// Keys, each with the id of its connection.
 type Keys = Arc<[(usize, Bytes)]>;
 
+/// The notices to send once a transaction is over, each with its cache.
+pub type AfterCommit = Arc<Mutex<Vec<(Cache, Notice)>>>;
+
 tokio::task_local! {
+    static AFTER_COMMIT: AfterCommit;
     static MODE: Mode;
     /// The keys of the innermost loader.
     static LOADING: Keys;
@@ -38,8 +44,19 @@ pub fn mode() -> Mode {
     MODE.try_with(Mode::clone).unwrap_or(Mode::Normal)
 }
 
-pub fn transaction<F: Future>(transaction: F) -> impl Future<Output = F::Output> {
-    MODE.scope(Mode::Transaction, transaction)
+pub fn transaction<F: Future>(after: AfterCommit, body: F) -> impl Future<Output = F::Output> {
+    AFTER_COMMIT.scope(after, MODE.scope(Mode::Transaction, body))
+}
+
+/// Inside a transaction a notice may come before the commit, so it is sent again after it.
+pub fn repeat_after_commit(cache: &Cache, notice: &Notice) {
+    let _ = AFTER_COMMIT.try_with(|after| {
+        let again = match notice {
+            Notice::EndWrite { key, .. } => Notice::Invalidate(key.clone()),
+            notice => notice.clone(),
+        };
+        after.lock().unwrap().push((cache.clone(), again));
+    });
 }
 
 pub fn loading<F: Future>(keys: Keys, mode: Mode, loader: F) -> impl Future<Output = F::Output> {

@@ -45,8 +45,13 @@ impl Entry {
     }
 }
 
+/// The server's hashes are even. A small one stands for all tags and is on every tagged value, so
+/// it shares its bucket with no other.
 fn bucket(tag: u64) -> usize {
-    (tag % PURGE_BUCKETS) as usize
+    match tag >> 32 {
+        0 => PURGE_BUCKETS as usize,
+        _ => ((tag >> 1) % PURGE_BUCKETS) as usize,
+    }
 }
 
 impl Store {
@@ -55,7 +60,7 @@ impl Store {
             entries: LruCache::new_unbounded(),
             bytes: 0,
             max_bytes,
-            purged: vec![LogicalTime::default(); PURGE_BUCKETS as usize],
+            purged: vec![LogicalTime::default(); PURGE_BUCKETS as usize + 1],
         }
     }
 
@@ -128,13 +133,14 @@ mod tests {
 
     const KEY: Bytes = Bytes::from_static(b"k");
 
-    const TAG: u64 = 7;
+    const TAG: u64 = (1 << 40) + 14;
+    const EVERY_TAG: u64 = 0;
 
     fn kept(value: &str) -> Option<Kept> {
         Some(Kept {
             value: value.to_owned().into(),
             until: Instant::now() + Duration::from_secs(3600),
-            tags: vec![TAG],
+            tags: vec![TAG, EVERY_TAG],
         })
     }
 
@@ -146,7 +152,8 @@ mod tests {
 
     #[test]
     fn a_reply_overtaken_by_a_purge_of_its_tag_is_not_served() {
-        for (purged, is_served) in [(TAG, false), (TAG + 1, true)] {
+        let others = [(TAG + 2, true), (1 << 40, true)];
+        for (purged, is_served) in [(TAG, false), (EVERY_TAG, false)].into_iter().chain(others) {
             let mut store = Store::new(1000);
             let reservation = store.reserve(&KEY).unwrap();
             store.purge(purged);

@@ -1,12 +1,16 @@
 //! Wraps a database transaction: guards and write marks before it, invalidations after it.
 
+use std::sync::Mutex;
+
 use bytes::Bytes;
 use futures_util::future::{join_all, try_join_all};
 use tokio::sync::Notify;
-use tokio::time::timeout;
+use tokio::time::{Duration, sleep, timeout};
 
-use super::invalidation::Notice;
-use super::{Cache, Key, scope};
+use super::invalidation::{Notice, notify_each};
+use super::scope::{self, AfterCommit};
+use super::{Cache, Key};
+use crate::task::spawn_cleanup;
 use crate::time::millis;
 use crate::{Error, Request, Result};
 
@@ -97,16 +101,21 @@ impl Cache {
             let _ = self.notify(marks).await;
             return Err(WriteError::NotStarted(error));
         }
-        let mut owed = Owed(self, notices);
+        let from_here = |notice| (self.clone(), notice);
+        let owed = Owed {
+            notices: Mutex::new(notices.into_iter().map(from_here).collect()).into(),
+            commit_lands_in: self.options().write_mark,
+        };
         let over = Notify::new();
         let transaction = async {
-            let output = scope::transaction(transaction).await;
+            let output = scope::transaction(owed.notices.clone(), transaction).await;
             over.notify_one();
             output
         };
         let (output, ()) = tokio::join!(transaction, self.keep_marked(&keys, &mut marks, &over));
-        owed.1.append(&mut marks);
-        match self.notify(std::mem::take(&mut owed.1)).await {
+        let mut notices = owed.take();
+        notices.extend(marks.into_iter().map(from_here));
+        match notify_each(notices).await {
             Ok(()) => Ok(output),
             Err(cause) => Err(WriteError::NotInvalidated { output, cause }),
         }
@@ -146,11 +155,32 @@ impl Cache {
     }
 }
 
-/// Notices that are sent even if the transaction panics or is cancelled: it may have committed.
-struct Owed<'a>(&'a Cache, Vec<Notice>);
+/// Notices that are sent even if the transaction panics or is cancelled: at once, since it may
+/// have committed, and again later, since its commit may be on its way.
+struct Owed {
+    notices: AfterCommit,
+    commit_lands_in: Duration,
+}
 
-impl Drop for Owed<'_> {
+impl Owed {
+    fn take(&self) -> Vec<(Cache, Notice)> {
+        std::mem::take(&mut self.notices.lock().unwrap())
+    }
+}
+
+impl Drop for Owed {
     fn drop(&mut self) {
-        self.1.drain(..).for_each(|n| self.0.notify_later(n));
+        let (notices, delay) = (self.take(), self.commit_lands_in);
+        if notices.is_empty() {
+            return;
+        }
+        for (cache, notice) in &notices {
+            scope::repeat_after_commit(cache, notice);
+            cache.notify_later(notice.clone());
+        }
+        spawn_cleanup(async move {
+            sleep(delay).await;
+            let _ = notify_each(notices).await;
+        });
     }
 }

@@ -60,8 +60,8 @@ impl Connection {
         })
     }
 
-    /// The same connection, with a prefix before the cache keys, tags, guards, locks and sequences
-    /// that are used through it. A [`Request`] is sent as it is.
+    /// The same connection, with a prefix before the cache keys, tags, guards, budgets, locks and
+    /// sequences that are used through it. A [`Request`] is sent as it is.
     #[must_use]
     pub fn with_prefix(&self, prefix: impl AsRef<[u8]>) -> Self {
         Self {

@@ -35,7 +35,7 @@ mod connecting {
     async fn connect(url: &str) -> Result<Connection> {
         let mut config = Config::from_url(url)?;
         config.password = std::env::var("REDISCLI_AUTH").ok();
-        // The prefix goes before cache keys, tags, guards, locks and sequences.
+        // The prefix goes before cache keys, tags, guards, budgets, locks and sequences.
         Ok(Connection::with_config(&config).await?.with_prefix("shop:"))
     }
 

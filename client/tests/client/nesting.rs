@@ -65,3 +65,28 @@ fn a_transaction_reads_its_own_writes_and_caches_none() {
         }
     });
 }
+
+#[test]
+fn what_a_transaction_invalidates_is_invalidated_again_after_its_commit() {
+    let server = Server::start();
+    let mut redis = server.client();
+    let keys = ["invalidated", "purged", "committed", "written"];
+    run(async {
+        let outer = cache(&server.url(), unhurried()).await;
+        let inner = cache(&server.url(), unhurried()).await;
+        let transaction = async {
+            inner.invalidate("invalidated").await.unwrap();
+            inner.purge("purged").await.unwrap();
+            let write = async { inner.write(["written"], async {}).await.unwrap() };
+            inner.commit(["committed"], write).await.unwrap();
+            // Other readers still see the old rows.
+            for key in keys {
+                redis.ok(["CACHE.SET", key, "old", "TAGS", "1", key]);
+            }
+        };
+        outer.commit(["own"], transaction).await.unwrap();
+    });
+    for key in keys {
+        assert_eq!(redis.read(["CACHE.GET", key]).status, "miss", "{key}");
+    }
+}

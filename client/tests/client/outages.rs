@@ -91,16 +91,23 @@ fn a_failed_invalidation_or_purge_is_reported_and_retried() {
 }
 
 #[test]
-fn a_cancelled_transaction_still_invalidates() {
+fn a_cancelled_transaction_invalidates_at_once_and_when_its_commit_has_landed() {
     let server = Server::start();
     let mut redis = server.client();
     redis.ok("CACHE.SET k old");
     run(async {
-        let cache = cache(&server.url(), unhurried()).await;
+        let options = CacheOptions {
+            write_mark: ms(300),
+            ..unhurried()
+        };
+        let cache = cache(&server.url(), options).await;
         let hung = cache.commit(["k"], std::future::pending::<()>());
         assert!(hung.now_or_never().is_none());
         eventually("the key goes", || {
             redis.read("CACHE.GET k").status == "miss"
+        });
+        eventually("it is sent again", || {
+            calls(&server, "cache.invalidate") == 2
         });
     });
 }

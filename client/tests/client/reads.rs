@@ -207,19 +207,18 @@ fn a_budget_holds_a_load_back_until_another_ends() {
     let (server, database) = (Server::start(), Database::stalled_with("row"));
     run(async {
         let budget = Some(("db".into(), 1));
-        let cache = cache(
-            &server.url(),
-            CacheOptions {
-                budget,
-                ..unhurried()
-            },
-        )
-        .await;
+        let options = CacheOptions {
+            budget,
+            ..unhurried()
+        };
+        let cache = Cache::new(&connect(&server.url()).await.with_prefix("p:"), options);
         let reads = [
             database.start_read(&cache, "a").await,
             database.start_read(&cache, "b").await,
         ];
         server.client().await_blocked(1);
+        let over_budget = server.client().read("CACHE.LOCKGET c BUDGET p:db 1");
+        assert_eq!(over_budget.status, "busy");
         database.await_loads(1);
         database.stall(false);
         for read in reads {
