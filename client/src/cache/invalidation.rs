@@ -9,7 +9,7 @@ use tokio::time::{Duration, Instant, sleep};
 use super::{Cache, scope};
 use crate::task::{detached, spawn_cleanup};
 use crate::time::millis;
-use crate::{Request, Result, slot};
+use crate::{Error, Request, Result, slot};
 
 const RETRY_FOR: Duration = Duration::from_secs(60);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
@@ -40,11 +40,26 @@ pub async fn notify_each(notices: Vec<(Cache, Notice)>) -> Result<()> {
         scope::repeat_after_commit(cache, notice);
     }
     let until = Instant::now() + RETRY_FOR;
-    let send = async move |(cache, notice): (Cache, _)| cache.send_or_retry(notice, until).await;
-    detached(async move { join_all(notices.into_iter().map(|n| send(n))).await })
-        .await
-        .into_iter()
-        .collect()
+    let notices = notices.into_iter().map(|(cache, n)| (cache, n, until));
+    detached(send_in_order(notices.collect())).await
+}
+
+/// Purges come last, or a tagged page could be loaded again from rows that are still old.
+async fn send_in_order(notices: Vec<(Cache, Notice, Instant)>) -> Result<()> {
+    let is_purge = |(_, notice, _): &(_, _, _)| matches!(notice, Notice::Purge(_));
+    let (mut purges, rows): (Vec<_>, Vec<_>) = notices.into_iter().partition(is_purge);
+    let send = async |(cache, n, until): (Cache, _, _)| cache.send_or_retry(n, until).await;
+    let mut outcomes = join_all(rows.into_iter().map(send)).await;
+    if outcomes
+        .iter()
+        .any(|o| o.as_ref().is_err_and(Error::is_transient))
+    {
+        for (cache, purge, until) in purges.extract_if(.., |(.., until)| Instant::now() < *until) {
+            cache.add_to_backlog(purge, until);
+        }
+    }
+    outcomes.extend(join_all(purges.into_iter().map(send)).await);
+    outcomes.into_iter().collect()
 }
 
 impl Cache {
@@ -87,6 +102,7 @@ impl Cache {
         if backlog.notices.len() >= MAX_BACKLOG && !backlog.notices.contains_key(&notice) {
             return log::error!("giving up on {notice:?}: too many are waiting for Redis");
         }
+        // This also moves it to the back, so a purge stays behind its rows.
         let latest = backlog.notices.entry(notice).or_insert(until);
         *latest = until.max(*latest);
         if backlog.task.as_ref().is_none_or(JoinHandle::is_finished) {
@@ -96,8 +112,8 @@ impl Cache {
 
     async fn drain_backlog(self) {
         while let Some(retries) = self.next_retries() {
-            let sends = retries.into_iter().map(|(n, t)| self.send_or_retry(n, t));
-            if join_all(sends).await.iter().any(Result::is_err) {
+            let retries = retries.into_iter().map(|(n, t)| (self.clone(), n, t));
+            if send_in_order(retries.collect()).await.is_err() {
                 sleep(RETRY_PAUSE).await;
             }
         }

@@ -102,8 +102,14 @@ impl Cache {
             return Err(WriteError::NotStarted(error));
         }
         let from_here = |notice| (self.clone(), notice);
-        let owed = Owed {
+        let mut owed = Owed {
             notices: Mutex::new(notices.into_iter().map(from_here).collect()).into(),
+            marked: keys
+                .iter()
+                .cloned()
+                .map(Notice::Invalidate)
+                .map(from_here)
+                .collect(),
             commit_lands_in: self.options().write_mark,
         };
         let over = Notify::new();
@@ -113,6 +119,7 @@ impl Cache {
             output
         };
         let (output, ()) = tokio::join!(transaction, self.keep_marked(&keys, &mut marks, &over));
+        owed.marked.clear();
         let mut notices = owed.take();
         notices.extend(marks.into_iter().map(from_here));
         match notify_each(notices).await {
@@ -159,6 +166,8 @@ impl Cache {
 /// have committed, and again later, since its commit may be on its way.
 struct Owed {
     notices: AfterCommit,
+    /// In place of the ends of the marks, which are left to run out.
+    marked: Vec<(Cache, Notice)>,
     commit_lands_in: Duration,
 }
 
@@ -170,7 +179,9 @@ impl Owed {
 
 impl Drop for Owed {
     fn drop(&mut self) {
-        let (notices, delay) = (self.take(), self.commit_lands_in);
+        let (mut notices, delay) = (self.take(), self.commit_lands_in);
+        notices.append(&mut self.marked);
+        notices.sort_by_key(|(_, notice)| matches!(notice, Notice::Purge(_)));
         if notices.is_empty() {
             return;
         }

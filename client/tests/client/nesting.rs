@@ -90,3 +90,26 @@ fn what_a_transaction_invalidates_is_invalidated_again_after_its_commit() {
         assert_eq!(redis.read(["CACHE.GET", key]).status, "miss", "{key}");
     }
 }
+
+#[test]
+fn a_write_that_is_cancelled_in_a_transaction_is_invalidated_after_its_commit() {
+    let server = Server::start();
+    let invalidations = || calls(&server, "cache.invalidate");
+    run(async {
+        let cache = cache(&server.url(), unhurried()).await;
+        let (start, started) = tokio::sync::oneshot::channel();
+        let hang = async {
+            start.send(()).unwrap();
+            std::future::pending::<()>().await
+        };
+        let transaction = async {
+            tokio::select! {
+                _ = cache.write(["k"], hang) => unreachable!(),
+                _ = started => {}
+            }
+            until("it is invalidated at once", async || invalidations() == 1).await;
+        };
+        cache.commit([""; 0], transaction).await.unwrap();
+        assert_eq!(invalidations(), 2);
+    });
+}
