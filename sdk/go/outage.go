@@ -129,10 +129,6 @@ func (c *Client) retry() {
 			return
 		}
 		changes := slices.Collect(maps.Keys(due))
-		for i, err := range c.sendChanges(context.Background(), changes) {
-			if err != nil {
-				c.retryLater(changes[i], err, due[changes[i]])
-			}
-		}
+		_ = c.sendInOrder(context.Background(), changes, func(failed change) time.Time { return due[failed] })
 	}
 }

@@ -1,6 +1,7 @@
 package cacheguard
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,7 +18,10 @@ var ErrNotInvalidated = errors.New("cacheguard: the cache was not told of a chan
 // change is a command that must follow a commit. Repeating one is harmless.
 type change struct{ name, key, item string }
 
-const guardAdd = "GUARD.ADD"
+const (
+	guardAdd   = "GUARD.ADD"
+	cachePurge = "CACHE.PURGE"
+)
 
 // openWrite collects the changes of a [Client.Write].
 type openWrite struct {
@@ -104,7 +108,7 @@ func (c Cache[K, V]) Add(ctx context.Context, ids ...K) error {
 func (c *Client) Purge(ctx context.Context, tags ...string) error {
 	changes := make([]change, len(tags))
 	for i, tag := range tags {
-		changes[i] = change{name: "CACHE.PURGE", key: c.options.Prefix + tag}
+		changes[i] = change{name: cachePurge, key: c.options.Prefix + tag}
 	}
 	return c.apply(ctx, changes)
 }
@@ -131,11 +135,35 @@ func (c *Client) deferChanges(ctx context.Context, changes []change) bool {
 }
 
 // applyNow ignores a cancellation: a caller who has left doesn't undo the commit.
-func (c *Client) applyNow(ctx context.Context, changes []change) (failure error) {
-	for i, err := range c.sendChanges(context.WithoutCancel(ctx), changes) {
-		if err != nil {
-			c.retryLater(changes[i], err, time.Now().Add(retryTime))
-			failure = fmt.Errorf("%w: %s %q: %w", ErrNotInvalidated, changes[i].name, changes[i].key, err)
+func (c *Client) applyNow(ctx context.Context, changes []change) error {
+	until := time.Now().Add(retryTime)
+	return c.sendInOrder(context.WithoutCancel(ctx), changes, func(change) time.Time { return until })
+}
+
+// sendInOrder sends the purges last, and queues them again behind a change that is to be retried.
+// A page that loads after its purge could otherwise be built from an old cached row, and kept.
+func (c *Client) sendInOrder(ctx context.Context, changes []change, until func(change) time.Time) (failure error) {
+	var rows, purges []change
+	for _, change := range changes {
+		if change.name == cachePurge {
+			purges = append(purges, change)
+		} else {
+			rows = append(rows, change)
+		}
+	}
+	var outage error
+	for _, batch := range [][]change{rows, purges} {
+		earlier := outage
+		for i, err := range c.sendChanges(ctx, batch) {
+			if err != nil {
+				failure = fmt.Errorf("%w: %s %q: %w", ErrNotInvalidated, batch[i].name, batch[i].key, err)
+			}
+			if isOutage(err) {
+				outage = err
+			}
+			if cause := cmp.Or(err, earlier); cause != nil {
+				c.retryLater(batch[i], cause, until(batch[i]))
+			}
 		}
 	}
 	return failure

@@ -199,6 +199,12 @@ impl Redis {
         self.on_all(&format!("CONFIG SET maxmemory {}", u8::from(full)));
     }
 
+    /// While set, this command gets `NOPERM`.
+    pub fn set_denied(&mut self, command: &str, denied: bool) {
+        let sign = if denied { '-' } else { '+' };
+        self.on_all(&format!("ACL SETUSER default {sign}{command}"));
+    }
+
     pub fn relay(&self) -> Relay {
         Relay::to_port(self.ports()[0])
     }

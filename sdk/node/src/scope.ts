@@ -2,6 +2,7 @@
 
 import { AsyncLocalStorage } from "node:async_hooks";
 import { quote } from "./errors.js";
+import type { Announcement } from "./writer.js";
 
 /** One run of a loader or a transaction. */
 export class Scope {
@@ -13,7 +14,7 @@ export class Scope {
     /** The keys that a loader is loading. */
     readonly keys: readonly string[],
     /** What a transaction does again once it has ended. */
-    readonly afterCommit?: (() => Promise<void>)[],
+    readonly afterCommit?: Announcement[][],
   ) {}
 }
 

@@ -15,6 +15,9 @@ const MAX_RETRYING = 10_000;
 /** A command that tells Redis of a change. Its first argument is a key or a tag. */
 type Notice = Command & [name: string, subject: string, ...args: string[]];
 
+/** A notice and its sender, since a transaction may change several caches. */
+export type Announcement = [Writer, Notice];
+
 export type Transaction<T> = (changed: (more: Changes) => Promise<void>) => T | PromiseLike<T>;
 
 export class Writer {
@@ -29,18 +32,17 @@ export class Writer {
   ) {}
 
   async write<T>(changes: Changes, transaction: Transaction<T>): Promise<T> {
-    const notices: Notice[][] = [];
-    const afterCommit = [() => this.#announce(notices.flat())];
+    const afterCommit: Announcement[][] = [];
     const changed = async (more: Changes) => {
       const adds = this.#adds(more);
       // The add is repeated after the commit, since a rebuild in between would miss the row.
-      notices.push(adds, this.#invalidations(more));
+      afterCommit.push(this.#own([...adds, ...this.#invalidations(more)]));
       await Promise.all(adds.map((add) => this.#send(add))).catch((error: unknown) => {
         if (!(error instanceof OutageError)) throw error;
         this.connection.reportOutage(failure("a guard was not told before the commit", error));
       });
     };
-    const finish = () => Promise.all(afterCommit.map((announce) => announce()));
+    const finish = () => this.#announce(afterCommit.flat());
     await changed(changes);
     let result: T;
     try {
@@ -59,7 +61,11 @@ export class Writer {
   }
 
   async invalidate(changes: Changes): Promise<void> {
-    await this.#announce([...this.#adds(changes), ...this.#invalidations(changes)]);
+    await this.#announce(this.#own([...this.#adds(changes), ...this.#invalidations(changes)]));
+  }
+
+  #own(notices: Notice[]): Announcement[] {
+    return notices.map((notice) => [this, notice]);
   }
 
   #adds({ keys = [], guard = this.guard }: Changes): Notice[] {
@@ -79,29 +85,36 @@ export class Writer {
     ];
   }
 
-  async #announce(notices: Notice[]): Promise<void> {
+  async #announce(all: Announcement[]): Promise<void> {
     // Inside a transaction nothing is committed yet, so another reader may cache the old row again.
-    this.connection.scopes.current()?.afterCommit?.push(() => this.#announce(notices));
+    this.connection.scopes.current()?.afterCommit?.push(all);
     const errors: Error[] = [];
-    const announce = async (notice: Notice) => {
+    const retries: Promise<void>[] = [];
+    const announce = async ([writer, notice]: Announcement, earlier?: Promise<unknown>) => {
       try {
-        await this.#send(notice);
+        await writer.#send(notice);
+        if (earlier) void writer.#retry(notice, earlier);
       } catch (cause) {
-        const retried = cause instanceof OutageError && this.#retrying < MAX_RETRYING;
-        if (retried) void this.#retry(notice);
+        const retried = cause instanceof OutageError && writer.#retrying < MAX_RETRYING;
+        if (retried) retries.push(writer.#retry(notice, earlier));
         const what = `${describe(notice)} failed${retried ? ", and is being retried" : ""}`;
         errors.push(new InvalidationError(`${what}: ${messageOf(cause)}`, { cause }));
       }
       // Callers that wait behind a load of the old row can start a new one.
-      if (notice[0] === "CACHE.INVALIDATE") this.flights.end(notice[1]);
+      if (notice[0] === "CACHE.INVALIDATE") writer.flights.end(notice[1]);
     };
-    await Promise.all(notices.map(announce));
+    // Purges go last, and again after a retry, or a page could be rebuilt from an old row.
+    const isPurge = ([, [name]]: Announcement) => name === "CACHE.PURGE";
+    await Promise.all(all.filter((one) => !isPurge(one)).map((one) => announce(one)));
+    const earlier = retries.length > 0 ? Promise.all(retries) : undefined;
+    await Promise.all(all.filter(isPurge).map((one) => announce(one, earlier)));
     if (errors[0]) throw errors[0];
   }
 
-  async #retry(notice: Notice): Promise<void> {
-    const giveUpAt = performance.now() + RETRY_FOR_MS;
+  async #retry(notice: Notice, earlier?: Promise<unknown>): Promise<void> {
     this.#count(notice[1], 1);
+    await earlier;
+    const giveUpAt = performance.now() + RETRY_FOR_MS;
     for (let done = false; !done;) {
       await sleep(RETRY_EVERY_MS);
       try {

@@ -82,6 +82,16 @@ def test_a_write_reads_its_own_rows_and_caches_none_of_them(client):
     assert client.keys() == ["a"]
 
 
+def test_a_write_purges_last_whichever_was_named_first(client, monkeypatch):
+    cache, sent = Cache(client), []
+    with cache.write("a", tags=["x"]):
+        cache.invalidate(tags=["y"])
+        cache.invalidate("b")
+        cache.invalidate(tags=["z"])
+        monkeypatch.setattr(client, "execute_command", lambda *words, **_: sent.append(words[1]))
+    assert sent == ["b", "a", "x", "y", "z"]
+
+
 def test_a_write_inside_another_invalidates_again_after_the_outer_one(client, redis_url):
     async def main():
         async with redis.asyncio.from_url(redis_url) as pool:

@@ -15,6 +15,7 @@ scenarios! {
     Library on Single: a_server_that_stops_answering_counts_as_down,
     Library on Single | Cluster: failed_invalidations_are_reported_and_retried,
     Library on Single | Cluster: a_write_that_loses_redis_is_reported_and_retried,
+    Library on Single: a_purge_follows_the_retry_of_its_writes_invalidation,
     Library on Single: without_redis_there_is_no_lock_and_no_number,
 }
 
@@ -146,6 +147,28 @@ fn a_write_that_loses_redis_is_reported_and_retried(app: &mut App, redis: &mut R
     app.until("the guard has the row", |_| {
         redis.call("GUARD.EXISTS rows a") == 1
     });
+}
+
+fn a_purge_follows_the_retry_of_its_writes_invalidation(app: &mut App, redis: &mut Redis) {
+    // To the library, only the invalidation meets an outage.
+    let relay = redis.relay();
+    relay.rewrite_replies("-NOPERM ", "-BUSY   ");
+    app.configure(json!({"ports": [relay.port()]}));
+    redis.set("a", "1");
+    let write = app.write("a", &["x"]);
+    let transaction = app.ask();
+    redis.set_denied("CACHE.INVALIDATE", true);
+    app.finish(transaction);
+    await_report(app, &[write]);
+    // A page that is built now has the old row.
+    assert_eq!(redis.status("a"), "hit");
+    redis.set_tagged("page", "x");
+    redis.set_denied("CACHE.INVALIDATE", false);
+    redis.await_status("a", "miss");
+    redis.await_status("page", "miss");
+    // Closes the client before its relay goes.
+    app.configure(json!({"ports": redis.ports()}));
+    app.run(json!({"op": "invalidate", "key": "a"}));
 }
 
 fn without_redis_there_is_no_lock_and_no_number(app: &mut App, redis: &mut Redis) {

@@ -11,6 +11,7 @@ scenarios! {
     Recipe on Single | Cluster: a_write_invalidates_after_its_commit,
     Recipe on Single | Cluster: a_failed_write_still_invalidates,
     Recipe on Single | Cluster: a_write_purges_tags_after_its_commit,
+    Recipe on Single: a_purge_follows_the_answer_to_its_writes_invalidation,
     Recipe on Single | Cluster: a_purge_drops_what_was_read_with_its_tag,
     Recipe on Single | Cluster: tags_can_come_from_the_row,
     RecipeOnly on Single: an_open_transaction_bypasses_the_cache_and_takes_no_write,
@@ -66,6 +67,28 @@ fn a_write_purges_tags_after_its_commit(app: &mut App, redis: &mut Redis) {
     app.assert_loads("list:x", 2);
     app.assert_loads("list:y", 2);
     app.assert_knows("list:z", 1);
+}
+
+/// A page that loads between an early purge and the invalidation would keep the old row.
+fn a_purge_follows_the_answer_to_its_writes_invalidation(app: &mut App, redis: &mut Redis) {
+    let relay = redis.relay();
+    app.configure(json!({"ports": [relay.port()]}));
+    redis.set("a", "1");
+    redis.set_tagged("page", "x");
+    app.assert_knows("a", 1);
+    let write = app.write("a", &["x"]);
+    let transaction = app.ask();
+    relay.hold_replies(true);
+    app.finish(transaction);
+    redis.await_status("a", "miss");
+    app.pause();
+    let page = redis.status("page");
+    relay.hold_replies(false);
+    // On a slow machine the invalidation may time out, and then the purge needn't wait.
+    if app.outcome(write).is_ok() && app.stderr().is_empty() {
+        assert_eq!(page, "hit", "the page, before the invalidation's answer");
+    }
+    redis.await_status("page", "miss");
 }
 
 fn a_purge_drops_what_was_read_with_its_tag(app: &mut App, redis: &mut Redis) {

@@ -115,15 +115,22 @@ class _Base(Generic[Client]):
         # A rebuild of the guard during the transaction has neither the first add nor the row.
         guard = options.get("guard", self._options["guard"])
         write.end()
-        async with contextlib.AsyncExitStack() as sends:  # runs them all, whichever fails
-            for send in write.after_commit:
-                sends.push_async_callback(send)
-            await self._invalidate(keys, options | {"guard": guard})
+        own = functools.partial(self._invalidate, keys, options | {"guard": guard})
+        in_order: list[Callable[[], Awaitable[None]]] = [*write.invalidations, own, *write.purges]
+
+        async def send_all() -> None:
+            async with contextlib.AsyncExitStack() as sends:  # runs them all, whichever fails
+                for send in reversed(in_order):
+                    sends.push_async_callback(send)
+
+        await self._connection.runtime.shield(send_all())
 
     async def _invalidate(self, keys: tuple[str, ...], options: WriteOptions) -> None:
         check(options, WriteOptions)
         if write := open_write():  # until its commit, another reader may cache the old rows again
-            write.after_commit.append(functools.partial(self._invalidate, keys, options))
+            untagged = options | {"tags": ()}
+            write.invalidations.append(functools.partial(self._invalidate, keys, untagged))
+            write.purges.append(functools.partial(self._invalidate, (), options))
         windows = duration("STALE", options.get("stale")) + duration(
             "SETTLE", options.get("settle")
         )

@@ -21,7 +21,8 @@ class OpenWrite:
     def __init__(self) -> None:
         self.outer = open_write()
         self.has_ended = False  # for tasks that the block started, and that outlive it
-        self.after_commit: list[Callable[[], Work[None]]] = []
+        self.invalidations: list[Callable[[], Work[None]]] = []
+        self.purges: list[Callable[[], Work[None]]] = []
         _write.set(self)
 
     def end(self) -> None:
@@ -47,12 +48,18 @@ class Writer:
 
     async def send(self, commands: Sequence[Command]) -> None:
         """Send commands that are safe to repeat. Raises `InvalidationError` if any fails."""
-        failed = await self._attempt(commands)
+        is_behind = len(self._retries) > 0  # perhaps with an earlier part of the same write
+        rows, purges = _split(commands)
+        failed = await self._attempt(rows)
+        is_behind |= any(map(is_outage, failed.values()))
+        failed |= await self._attempt(purges)
+        retries = [command for command, error in failed.items() if is_outage(error)]
+        repeats = [purge for purge in purges if is_behind and purge not in failed]
+        room = max(MAX_RETRIES - len(self._retries), 0)
+        del retries[room:]
+        self._retries.add((retries + repeats)[:room], RETRY_FOR)
         if not failed:
             return
-        retries = [command for command, error in failed.items() if is_outage(error)]
-        del retries[max(MAX_RETRIES - len(self._retries), 0) :]
-        self._retries.add(retries, RETRY_FOR)
         command, error = next(iter(failed.items()))
         raise InvalidationError(
             f"{command[0]} {command[1]!r} failed: {error} "
@@ -72,4 +79,13 @@ class Writer:
     async def _retry(self, live: list[Command], expired: list[Command]) -> set[Command]:
         if expired:
             log.error("gave up telling Redis of %d changes, such as %r", len(expired), expired[0])
-        return set(live).difference(await self._attempt(live))
+        rows, purges = _split(live)
+        failed = await self._attempt(rows)
+        repeats = purges if any(map(is_outage, failed.values())) else []
+        return set(live).difference(failed, repeats, await self._attempt(purges))
+
+
+def _split(commands: Sequence[Command]) -> tuple[list[Command], list[Command]]:
+    """Purges go last, and again after a retry, or a page could be rebuilt from an old row."""
+    purges = [command for command in commands if command[0] == "CACHE.PURGE"]
+    return [command for command in commands if command[0] != "CACHE.PURGE"], purges

@@ -87,7 +87,7 @@ public final class Cacheguard implements AutoCloseable {
   /** Drops every entry with the tag. In a transaction it does so after the commit. */
   public void purge(String tag) {
     String prefixed = prefixed(tag);
-    Transactions.afterCommit(() -> purgeNow(prefixed, properties.longestSettle()));
+    Transactions.purgeAfterCommit(() -> purgeNow(prefixed, properties.longestSettle()));
   }
 
   void purgeNow(String tag, Duration settle) {

@@ -278,7 +278,7 @@ final class CacheguardCache extends RedisCache {
   public void clear() {
     lastMiss.remove();
     String namespace = namespace();
-    Transactions.afterCommit(() -> clearNow(namespace));
+    Transactions.purgeAfterCommit(() -> clearNow(namespace));
   }
 
   @Override

@@ -1,6 +1,7 @@
 package io.cacheguard;
 
 import java.time.Duration;
+import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
@@ -25,8 +26,13 @@ final class Invalidator {
 
   /** Sends the commands in order. An outage is logged and not thrown, because the write has happened. */
   void send(List<Command> commands) {
+    // A page that loads before a pending invalidation lands is built from the old row, so the purge is repeated.
+    boolean repeat = isPurge(commands) && !pending.isEmpty();
     CacheguardException error = attempt(commands);
     if (error == null) {
+      if (repeat && pending.size() < MAX_PENDING) {
+        pending.put(commands, System.nanoTime());
+      }
       return;
     }
     if (!error.isOutage()) {
@@ -39,14 +45,29 @@ final class Invalidator {
     }
   }
 
+  /** Purges go last, and stay for as long as anything else does. */
   void retry() {
+    long now = System.nanoTime();
     pending.forEach((commands, failedAt) -> {
-      CacheguardException error = attempt(commands);
-      boolean expired = System.nanoTime() - failedAt > RETRY_FOR.toNanos();
-      if ((error == null || expired) && pending.remove(commands, failedAt) && error != null) {
-        LOG.error("Gave up on " + describe(commands) + ": " + error.getMessage());
+      if (!isPurge(commands)) {
+        retry(commands, failedAt, now, false);
       }
     });
+    Map<List<Command>, Long> left = new HashMap<>(pending);
+    boolean repeat = !pending.keySet().stream().allMatch(Invalidator::isPurge);
+    left.forEach((commands, failedAt) -> {
+      if (isPurge(commands)) {
+        retry(commands, failedAt, now, repeat);
+      }
+    });
+  }
+
+  private void retry(List<Command> commands, long failedAt, long now, boolean repeat) {
+    CacheguardException error = attempt(commands);
+    boolean expired = now - failedAt > RETRY_FOR.toNanos();
+    if ((error == null && !repeat || expired) && pending.remove(commands, failedAt) && error != null) {
+      LOG.error("Gave up on " + describe(commands) + ": " + error.getMessage());
+    }
   }
 
   /** Makes a last attempt. */
@@ -68,6 +89,10 @@ final class Invalidator {
       failure = failure == null ? reply.error() : failure;
     }
     return failure;
+  }
+
+  private static boolean isPurge(List<Command> commands) {
+    return commands.get(0).name().equals(PURGE);
   }
 
   private static String describe(List<Command> commands) {

@@ -60,25 +60,36 @@ final class Transactions {
     }
   }
 
+  /** The same, but after the transaction's evictions and puts, or a page could be rebuilt from an old row. */
+  static void purgeAfterCommit(Runnable purge) {
+    if (canDefer()) {
+      TransactionSynchronizationManager.registerSynchronization(new Hook(1, () -> {}, certain -> purge.run()));
+    } else {
+      purge.run();
+    }
+  }
+
   /** {@code after} is told whether all of the transaction is known to have been committed. */
   static void aroundCommit(Runnable before, Consumer<Boolean> after) {
-    TransactionSynchronizationManager.registerSynchronization(new Hook(before, after));
+    TransactionSynchronizationManager.registerSynchronization(new Hook(0, before, after));
   }
 
   private static final class Hook implements TransactionSynchronization {
+    private final int rank;
     private final Runnable before;
     private final Consumer<Boolean> after;
     private boolean done;
     private boolean whole = true;
 
-    Hook(Runnable before, Consumer<Boolean> after) {
+    Hook(int rank, Runnable before, Consumer<Boolean> after) {
+      this.rank = rank;
       this.before = before;
       this.after = after;
     }
 
     @Override
     public int getOrder() {
-      return Ordered.HIGHEST_PRECEDENCE; // Before the application tells anyone of the commit.
+      return Ordered.HIGHEST_PRECEDENCE + rank; // Before the application tells anyone of the commit.
     }
 
     @Override

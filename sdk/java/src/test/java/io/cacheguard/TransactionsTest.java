@@ -2,6 +2,7 @@ package io.cacheguard;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
+import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import org.junit.jupiter.api.Test;
 import org.springframework.cache.Cache;
@@ -35,6 +36,20 @@ class TransactionsTest extends ApplicationTest {
       elsewhere(() -> assertThat(price()).isEqualTo(10));
     });
     assertThat(price()).isEqualTo(20);
+  }
+
+  @Test
+  void aPurgeFollowsAnEvictionThatWasNamedAfterIt() {
+    Cacheguard cacheguard = app.getBean(Cacheguard.class);
+    LoadingCache<String, Long> pages =
+        cacheguard.<String, Long>cache("pages", Long.class).withTags((key, page) -> List.of("prices"));
+    price();
+    transaction().executeWithoutResult(status -> {
+      cacheguard.purge("prices");
+      Transactions.afterCommit(() -> elsewhere(() -> pages.getOrLoad("home", this::price)));
+      products.setPrice(1, 20);
+    });
+    assertThat(pages.getOrLoad("home", this::price)).isEqualTo(20);
   }
 
   @Test
