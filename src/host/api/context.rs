@@ -35,6 +35,14 @@ pub fn is_valkey() -> bool {
     VALKEY_MUST_OBEY.is_some()
 }
 
+/// Zeroes the stack that the caller's next call will use. For a command with no key, Valkey 9.1's
+/// `Replicate` reads an uninitialised flag there. If that is set, it takes the command for one
+/// across slots and fails the node's atomic migrations.
+#[inline(never)]
+fn clear_stack() {
+    std::hint::black_box(&mut [0_u8; 512]);
+}
+
 /// Every use of `ctx` is sound because `new` was promised that it outlives `self`.
 pub struct Context {
     ctx: *mut RedisModuleCtx,
@@ -128,15 +136,15 @@ impl Context {
     pub fn propagate(&self, command: &str, format: &CStr, args: &[&ModuleString]) {
         debug_assert!(format.to_bytes().ends_with(b"v"));
         self.has_replicated.set(true);
+        let command = c_string(command);
+        let (command, format, count) = (command.as_ptr(), format.as_ptr(), args.len());
+        let args = args.as_ptr();
+        clear_stack();
         // SAFETY: the context is valid, and the format takes one array of the server's string
         // pointers and its length.
         unsafe {
             api!(RedisModule_Replicate(
-                self.ctx,
-                c_string(command).as_ptr(),
-                format.as_ptr(),
-                args.as_ptr(),
-                args.len()
+                self.ctx, command, format, args, count
             ))
         };
     }
