@@ -176,9 +176,13 @@ fn mean_error(block_errors: &[f64], load: f64) -> f64 {
     error
 }
 
+/// Reaches past `most_items` of the highest load.
+type BlockErrors = [f64; BLOCK_BITS as usize * 7 / 5];
+
 /// The error of a block with 0, 1, 2... items, as far as matters up to an average of `load`.
 fn block_errors(probes: u32, load: f64) -> &'static [f64] {
-    static BY_PROBES: [OnceLock<Vec<f64>>; 64] = [const { OnceLock::new() }; 64];
+    // Not on the heap, where it would count towards `maxmemory` for good.
+    static BY_PROBES: [OnceLock<BlockErrors>; 64] = [const { OnceLock::new() }; 64];
     let errors = BY_PROBES[probes as usize - 1].get_or_init(|| all_block_errors(probes));
     &errors[..=most_items(load.min(BLOCK_BITS as f64))]
 }
@@ -188,20 +192,20 @@ fn most_items(load: f64) -> usize {
     (load + 8.0 * sqrt(load)) as usize + 16
 }
 
-fn all_block_errors(probes: u32) -> Vec<f64> {
+fn all_block_errors(probes: u32) -> BlockErrors {
     let (bits, probes) = (BLOCK_BITS as f64, f64::from(probes));
     // The chances that an item leaves one given bit clear, and two.
     let spares = [1.0, 2.0].map(|given| pow(1.0 - given / bits, probes));
     let (mut clear, mut both_clear) = (1.0, 1.0);
-    let mut errors = vec![0.0];
-    for _ in 0..most_items(bits) {
+    let mut errors: BlockErrors = [0.0; _];
+    for error in &mut errors[1..] {
         clear *= spares[0];
         both_clear *= spares[1];
         let fill = 1.0 - clear;
         // Blocks with equally many items still differ in fill, and the fuller weigh more.
         let variance = (clear - both_clear) / bits + both_clear - clear * clear;
         let spread = exp(probes * (probes - 1.0) / 2.0 * variance / (fill * fill));
-        errors.push((pow(fill, probes) * spread).min(1.0));
+        *error = (pow(fill, probes) * spread).min(1.0);
     }
     errors
 }
