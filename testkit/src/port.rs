@@ -1,7 +1,9 @@
 //! Loopback ports that stay ours across a server's restart.
 
-use std::net::{Ipv4Addr, TcpListener, UdpSocket};
+use std::net::{Ipv4Addr, SocketAddrV4, UdpSocket};
 use std::ops::Range;
+
+use rustix::net::{self, AddressFamily, SocketType, sockopt};
 
 /// Below the range that outgoing connections draw from, cluster bus included.
 const PORTS: Range<u16> = 10_000..20_000;
@@ -30,7 +32,10 @@ impl Port {
     fn claim(number: u16) -> Option<Self> {
         let _claim = UdpSocket::bind((Ipv4Addr::LOCALHOST, number)).ok()?;
         for port in [number, number + CLUSTER_BUS_OFFSET] {
-            TcpListener::bind((Ipv4Addr::LOCALHOST, port)).ok()?;
+            // It never listens: a child that is forked meanwhile would pass for the server.
+            let probe = net::socket(AddressFamily::INET, SocketType::STREAM, None).ok()?;
+            sockopt::set_socket_reuseaddr(&probe, true).ok()?;
+            net::bind(&probe, &SocketAddrV4::new(Ipv4Addr::LOCALHOST, port)).ok()?;
         }
         Some(Self { number, _claim })
     }
