@@ -44,18 +44,19 @@ pub async fn notify_each(notices: Vec<(Cache, Notice)>) -> Result<()> {
     detached(send_in_order(notices.collect())).await
 }
 
-/// Purges come last, or a tagged page could be loaded again from rows that are still old.
+/// Purges come last, and again after a row that is retried, or a tagged page could be loaded from
+/// rows that are still old.
 async fn send_in_order(notices: Vec<(Cache, Notice, Instant)>) -> Result<()> {
     let is_purge = |(_, notice, _): &(_, _, _)| matches!(notice, Notice::Purge(_));
-    let (mut purges, rows): (Vec<_>, Vec<_>) = notices.into_iter().partition(is_purge);
+    let (purges, rows): (Vec<_>, Vec<_>) = notices.into_iter().partition(is_purge);
     let send = async |(cache, n, until): (Cache, _, _)| cache.send_or_retry(n, until).await;
     let mut outcomes = join_all(rows.into_iter().map(send)).await;
     if outcomes
         .iter()
         .any(|o| o.as_ref().is_err_and(Error::is_transient))
     {
-        for (cache, purge, until) in purges.extract_if(.., |(.., until)| Instant::now() < *until) {
-            cache.add_to_backlog(purge, until);
+        for (cache, purge, until) in purges.iter().filter(|(.., until)| Instant::now() < *until) {
+            cache.add_to_backlog(purge.clone(), *until);
         }
     }
     outcomes.extend(join_all(purges.into_iter().map(send)).await);
