@@ -40,8 +40,6 @@ impl<S: Server> CommandCtx<'_, S> {
     }
 
     /// Replicates a change to a key, and fires its keyspace notification.
-    ///
-    /// Takes the key in order to close it first: a notification runs other modules' code.
     pub fn replicate_and_notify(
         &self,
         key: S::Key<'_>,
@@ -49,9 +47,8 @@ impl<S: Server> CommandCtx<'_, S> {
         record: &Record,
         body: Option<&S::Str>,
     ) {
-        drop(key);
         self.server.replicate(name, record.bytes(), body);
-        self.server.notify(name, record.event);
+        self.server.notify(key, name, record.event);
     }
 
     /// Selects the database of a key that no client named, and works on it.

@@ -61,10 +61,11 @@ impl Command for Apply {
         let (format, op, event) = Record::open(&mut input)?;
         handover::on_record(ctx, format);
         eviction::clear_expected_del(ctx);
-        let token = apply(ctx, name, (format, op), input, body)?;
+        let mut key = server.write(name);
+        let token = apply(ctx, &mut key, name, (format, op), input, body)?;
         ctx.node.tokens.observe(token);
         server.replicate_verbatim();
-        server.notify(name, event);
+        server.notify(key, name, event);
         send(server, Reply::Ok)
     }
 }
@@ -72,16 +73,16 @@ impl Command for Apply {
 /// Returns the newest token in the record. A change to a key that is gone is dropped.
 fn apply<S: Server>(
     ctx: &mut CommandCtx<S>,
+    key: &mut S::Key<'_>,
     name: &S::Str,
     (format, op): (Format, Op),
     mut input: Reader,
     body: Option<&[u8]>,
 ) -> CommandResult<Token> {
     let server = ctx.server;
-    let mut key = server.write(name);
     match op {
         Op::Put => {
-            let token = put(&mut key, &mut ctx.node.purges, input, body)?;
+            let token = put(key, &mut ctx.node.purges, input, body)?;
             // A rewritten AOF may hold an entry that was put back with no TTL.
             if token > 0 && body.is_none() && key.expires_at() == NEVER && key.entry().is_ok() {
                 ctx.node.evictions.without_ttl.insert(ctx.db_key(name));
@@ -112,7 +113,7 @@ fn apply<S: Server>(
             if key.get::<Lock>().is_err() {
                 key.delete();
             }
-            lock::apply(server, &mut key, change, false, |_| {})?;
+            lock::apply(server, key, change, false, |_| {})?;
             return Ok(token);
         }
         Op::Progress => {

@@ -186,8 +186,9 @@ pub trait Server: Sized {
     fn replicate_verbatim(&self);
     /// Moves the client's replication offset to the end, unless this call has replicated already.
     fn advance_offset(&self);
-    /// Tells `WATCH`, client-side caches and subscribers that the key changed.
-    fn notify(&self, name: &Self::Str, event: Event);
+    /// Tells `WATCH`, client-side caches and subscribers that the key changed. Closes it first,
+    /// since a notification runs other modules' code.
+    fn notify(&self, key: Self::Key<'_>, name: &Self::Str, event: Event);
     /// The caller is our primary or our AOF: what it sends has happened, and can't be refused.
     fn must_obey_client(&self) -> bool;
     /// False while clients are paused: replicating then would trip an assertion in the server.

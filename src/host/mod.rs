@@ -43,9 +43,6 @@ use crate::node::ModuleState;
 use api::context::Context;
 use api::{ERR, OK, log, panic};
 
-/// Valkey moves slots atomically only if every module says that it can cope.
-const HANDLE_ATOMIC_SLOT_MIGRATION: u32 = 1 << 5;
-
 /// # Safety
 /// Only the server may call this, to load the module.
 #[unsafe(no_mangle)]
@@ -90,7 +87,7 @@ fn load(server: &Context, argc: c_int) -> Result<(), String> {
         return Err("cacheguard takes no arguments; its settings are named cacheguard.*".into());
     }
     panic::log_panics();
-    set_options(server);
+    api::options::register(server);
     callbacks::register(server)?;
 
     let [a, b, c, d, e, f, g, h, ..] = server.random_bytes();
@@ -107,17 +104,4 @@ fn load(server: &Context, argc: c_int) -> Result<(), String> {
     });
     state::init(server, node);
     callbacks::subscribe(server, last_token.is_some())
-}
-
-fn set_options(server: &Context) {
-    let mut options = raw::REDISMODULE_OPTIONS_HANDLE_IO_ERRORS
-        | raw::REDISMODULE_OPTION_NO_IMPLICIT_SIGNAL_MODIFIED
-        | raw::REDISMODULE_OPTIONS_HANDLE_REPL_ASYNC_LOAD;
-    if has_api!(RedisModule_GetModuleOptionsAll) {
-        // SAFETY: the function exists, and takes nothing.
-        options |= HANDLE_ATOMIC_SLOT_MIGRATION
-            & unsafe { api!(RedisModule_GetModuleOptionsAll()) } as u32;
-    }
-    // SAFETY: the context is valid.
-    unsafe { api!(RedisModule_SetModuleOptions(server.raw(), options as c_int)) };
 }

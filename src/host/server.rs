@@ -13,7 +13,7 @@ use super::api::cluster::{self, NodeInfo};
 use super::api::context::Context;
 use super::api::server_info::{self, Section};
 use super::api::string::{ModuleString, OwnedString, c_string};
-use super::api::{consumers, free, is_redis_7_0, prefetch};
+use super::api::{consumers, free, is_redis_7_0, options, prefetch};
 use super::callbacks::{blocked, keyspace, timer};
 use super::value::key::OpenKey;
 use super::value::{expiry, recoveries, usage};
@@ -201,13 +201,13 @@ impl Server for Context {
         }
     }
 
-    fn notify(&self, name: &ModuleString, event: Event) {
+    fn notify(&self, key: OpenKey, name: &ModuleString, event: Event) {
         if event == Event::Silent {
             return;
         }
+        options::with_signal(self, || drop(key));
         // SAFETY: the context and the name are valid.
         unsafe {
-            api!(RedisModule_SignalModifiedKey(self.raw(), name.raw()));
             api!(RedisModule_NotifyKeyspaceEvent(
                 self.raw(),
                 raw::REDISMODULE_NOTIFY_MODULE,

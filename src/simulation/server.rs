@@ -162,7 +162,7 @@ impl Server for Simulated {
 
     fn advance_offset(&self) {}
 
-    fn notify(&self, _: &Word, _: Event) {}
+    fn notify(&self, _: Self::Key<'_>, _: &Word, _: Event) {}
 
     fn must_obey_client(&self) -> bool {
         self.client == PRIMARY

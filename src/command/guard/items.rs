@@ -59,12 +59,11 @@ impl Command for Add {
         let rebuilt = rebuilt.unwrap_or_default();
         if rebuilt.refused {
             void_for_refusal(ctx, key, name, memory.refusal)?;
-        } else {
-            drop(key);
+            key = server.write(name);
         }
         if added.changed || rebuilt.changed {
             server.replicate_verbatim();
-            server.notify(name, Event::GuardAdd);
+            server.notify(key, name, Event::GuardAdd);
         }
         send(server, added.new)
     }
@@ -123,7 +122,8 @@ impl Command for Del {
     fn run<S: Server>(ctx: &mut CommandCtx<S>, mut args: Args<S::Str>) -> CommandResult {
         let name = args.next(&WRITE_FILTER)?;
         let items = args.rest().iter().map(|item| item.bytes());
-        let removed = match ctx.server.write(name).get::<Guard>()? {
+        let mut key = ctx.server.write(name);
+        let removed = match key.get::<Guard>()? {
             Some(guard) => guard
                 .filter
                 .remove::<FilterMemory<S>>(items)
@@ -132,7 +132,7 @@ impl Command for Del {
         };
         if removed > 0 {
             ctx.server.replicate_verbatim();
-            ctx.server.notify(name, Event::GuardDel);
+            ctx.server.notify(key, name, Event::GuardDel);
         }
         send(ctx.server, removed)
     }
@@ -163,10 +163,9 @@ impl Command for Load {
             // A script that overlooks the error must not arm a filter that lacks these items.
             Err(error) => return void_for_refusal(ctx, key, name, &error).and(Err(error)),
         };
-        drop(key);
         if added.changed {
             server.replicate_verbatim();
-            server.notify(name, Event::GuardLoad);
+            server.notify(key, name, Event::GuardLoad);
         }
         send(server, added.taken)
     }

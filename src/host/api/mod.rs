@@ -8,6 +8,7 @@ pub mod context;
 pub mod free;
 pub mod gil;
 pub mod log;
+pub mod options;
 pub mod panic;
 pub mod prefetch;
 pub mod server_info;
