@@ -1,6 +1,6 @@
 //! Reads text as CSV records, and keeps count of its lines.
 //!
-//! `csv_core`, the parser of the `csv` crate, splits and unquotes the cells. It accepts any input,
+//! `csv_core`, the parser of the `csv` crate, unquotes the cells. It accepts any input,
 //! so a stray quote would silently swallow the rows after it. We therefore feed it one cell at a
 //! time and check each quoted cell against its raw text, which `csv::Reader` doesn't expose.
 
@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use anyhow::ensure;
 use csv_core::ReadFieldResult;
-use memchr::memchr2;
+use memchr::{memchr, memchr2};
 
 /// A delimiter that no line holds.
 pub const NO_DELIMITER: u8 = b'\n';
@@ -41,10 +41,7 @@ struct Cell {
 
 impl<R: BufRead> Records<R> {
     pub fn new(input: R, delimiter: u8, quoting: bool) -> Self {
-        let mut parser = csv_core::ReaderBuilder::new()
-            .delimiter(delimiter)
-            .quoting(quoting)
-            .build();
+        let mut parser = csv_core::ReaderBuilder::new().delimiter(delimiter).build();
         // Its first read strips a byte-order mark, which the decoder has done already.
         parser.read_field(b"\n", &mut [0]);
         Self {
@@ -119,21 +116,17 @@ impl<R: BufRead> Records<R> {
         // The parser takes a quote for an opening one only if no space comes before it.
         let open = start + count_spaces(self.text[start..].iter());
         let quoted = self.quoting && self.text[open] == b'"';
-        // Nothing to split: a lone id, or an empty line, which the parser would skip.
-        if !quoted && (self.delimiter == NO_DELIMITER || self.text.len() == 1) {
-            self.values.clone_from(&self.text);
-            let span = 0..self.text.len() - 1;
+        if !quoted {
+            let last = self.text.len() - 1;
+            let end = memchr(self.delimiter, &self.text[start..last]).map_or(last, |at| start + at);
+            self.values.resize(start, 0);
+            self.values.extend_from_slice(&self.text[start..end]);
+            let span = start..end;
             self.cells.push(Cell { span, quoted });
-            return Ok(self.text.len());
+            return Ok(end + 1);
         }
-        let (next, length) = self.parse_cell(if quoted { open } else { start }, start)?;
-        let mut cell = Cell {
-            span: start..start + length,
-            quoted,
-        };
-        if quoted {
-            cell = self.check_quotes(open..next - 1, cell.span)?;
-        }
+        let (next, length) = self.parse_cell(open, start)?;
+        let cell = self.check_quotes(open..next - 1, start..start + length)?;
         self.cells.push(cell);
         Ok(next)
     }
