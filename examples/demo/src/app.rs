@@ -8,6 +8,8 @@ use testkit::{Client, Server, cmd};
 use crate::database::{CONNECTIONS, Price, UnixMs, now_ms};
 
 pub const GUARD: &str = "known-rows";
+/// Above the pool's size, or a connection would idle while a slot passes from reader to reader.
+pub const BUDGET: usize = CONNECTIONS * 3 / 2;
 const DAY_MS: UnixMs = 86_400_000;
 /// On the plain side a tag is a set of keys, as in most frameworks.
 const DELETE_MEMBERS: &str = "redis.call('DEL', KEYS[1], unpack(redis.call('SMEMBERS', KEYS[1])))";
@@ -131,7 +133,7 @@ impl App {
         command.extend(cmd!["LEASE", 30_000, "WAIT", 30_000]);
         if let Expiry::Midnight(midnight) = self.expiry {
             command.extend(cmd!["NOTAFTER", next(midnight)]);
-            command.extend(cmd!["BUDGET", "shop", CONNECTIONS]);
+            command.extend(cmd!["BUDGET", "shop", BUDGET]);
         }
         command
     }

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use testkit::{Client, Reply, Server, cmd};
 
 use super::both_sides;
-use crate::app::{App, Expiry, Side, cache_key};
+use crate::app::{App, BUDGET, Expiry, Side, cache_key};
 use crate::crowd::{Outcome, read_all};
-use crate::database::{CONNECTIONS, Database, FIRST_PRICE, Price, UnixMs, now_ms};
+use crate::database::{Database, FIRST_PRICE, Price, UnixMs, now_ms};
 use crate::keys;
 use crate::report::Report;
 
@@ -39,8 +39,8 @@ pub fn play(server: &Server, _: &[String]) -> Report {
         ),
         promises: vec![
             (
-                format!("at most the budget of {CONNECTIONS} queries at once"),
-                guarded.most_at_once <= CONNECTIONS,
+                format!("at most the budget of {BUDGET} queries at once"),
+                guarded.most_at_once <= BUDGET,
             ),
             (
                 format!("readers queue, and none is turned away (p99: {p99_ratio:.2}x plain)"),
