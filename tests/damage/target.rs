@@ -13,6 +13,8 @@ const OPTIONS: &str = "--rdbcompression no --cacheguard.max-filter-bytes 256kb \
     --latency-tracking no --propagation-error-behavior panic";
 /// What the server's own tables and buffers may have grown by.
 const SLACK_BYTES: i64 = 64 << 10;
+/// The most that a purged tag or a prefix's counters take, in a table that is nearly empty.
+const ROW_BYTES: i64 = 400;
 const PAST_EVERY_DURATION_MS: i64 = 3651 * 86_400_000;
 
 pub struct Target {
@@ -45,8 +47,16 @@ pub fn fuzz(mut round: impl FnMut(&mut Target, &mut Rng, u64)) {
         target.clear();
         baseline.get_or_insert_with(|| target.memory());
     }
-    let limit = baseline.expect("at least one round") + SLACK_BYTES;
+    // These two tables are bounded, and rightly outlive the keys.
+    let tags = (target.client.info("cacheguard")).int("cacheguard_purged_tags");
+    let prefixes = target.client.ok("CACHE.STATS").array().len() as i64;
+    let baseline = baseline.expect("at least one round");
+    let limit = baseline + SLACK_BYTES + (tags + prefixes) * ROW_BYTES;
     eventually("all memory is given back", || target.memory() <= limit);
+    println!(
+        "memory since the first round: {:+} bytes, with {tags} purged tags and {prefixes} prefixes",
+        target.memory() - baseline
+    );
     println!(
         "memory since the first round: {:+} bytes",
         target.memory() + SLACK_BYTES - limit

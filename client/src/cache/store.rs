@@ -176,7 +176,7 @@ mod tests {
 
     #[test]
     fn the_least_recently_used_goes_and_an_oversized_value_displaces_nothing() {
-        let mut store = Store::new(3 * (ENTRY_BYTES + 10));
+        let mut store = Store::new(3 * (ENTRY_BYTES + 20));
         for key in ["a", "b", "c"] {
             put(&mut store, key, "v");
         }

@@ -214,7 +214,8 @@ fn nohup_still_shields_the_command() {
 fn at_a_terminal_the_command_reads_the_keyboard_and_gets_each_interrupt_once() {
     let (server, dir) = (Server::start(), tempdir().unwrap());
     let job = r#"read -r word </dev/tty; trap 'count=$((count + 1)); echo $count >int$count' INT
-        trap 'exit $count' USR1; echo $PPID >"$word"; while :; do sleep 0.05; done"#;
+        trap 'echo 1 >usr2' USR2; trap 'exit $count' USR1
+        echo $PPID >"$word"; while :; do sleep 0.05; done"#;
     let line = r#"exec env --default-signal=INT "$CACHEGUARD" lock job -- sh -c "$JOB""#;
     let (keys, mut keyboard) = std::io::pipe().unwrap();
     let mut script = Command::new("script");
@@ -232,6 +233,9 @@ fn at_a_terminal_the_command_reads_the_keyboard_and_gets_each_interrupt_once() {
     let supervisor = Pid::from_raw(terminal.line("supervisor").parse().unwrap()).unwrap();
     keyboard.write_all(b"\x03").unwrap();
     terminal.line("int1");
+    // Two interrupts would merge if the supervisor hadn't yet taken the first.
+    kill_process(supervisor, Signal::USR2).unwrap();
+    terminal.line("usr2");
     kill_process(supervisor, Signal::INT).unwrap();
     terminal.line("int2");
     kill_process(supervisor, Signal::USR1).unwrap();
