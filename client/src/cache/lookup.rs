@@ -172,13 +172,12 @@ impl Cache {
 
     fn with_read_options(&self, request: Request) -> Request {
         let options = self.options();
-        let budget = options.budget.as_ref();
-        let budget = budget.map(|(name, limit)| (self.connection().prefixed(name.clone()), limit));
+        let budget = self.0.budget.as_ref();
         request
             .option("LEASE", Some(millis(options.lease)))
             .option("MINFRESH", options.min_fresh.map(millis))
             .option("NOTAFTER", options.not_after.map(|at| unix_millis(at())))
-            .option("BUDGET", budget.as_ref().map(|(name, n)| (&name[..], n)))
+            .option("BUDGET", budget.map(|(name, n)| (&name[..], n)))
             .arg(options.no_stale.then_some("NOSTALE"))
             .repeatable()
     }

@@ -19,6 +19,7 @@ mod write;
 
 use std::sync::{Arc, Mutex};
 
+use bytes::Bytes;
 use tokio::sync::Semaphore;
 
 use crate::Connection;
@@ -41,6 +42,8 @@ pub struct Cache(Arc<Shared>);
 struct Shared {
     connection: Connection,
     options: CacheOptions,
+    /// That of the options, with the connection's prefix.
+    budget: Option<(Bytes, u32)>,
     local: Option<Arc<LocalCache>>,
     flights: Flights,
     lookups: Mutex<lookup::Queue>,
@@ -57,6 +60,7 @@ impl Cache {
         let local = options.local.as_ref();
         Self(Arc::new(Shared {
             connection: connection.clone(),
+            budget: (options.budget.clone()).map(|(name, n)| (connection.prefixed(name), n)),
             local: local.map(|bounds| LocalCache::new(connection, bounds, options.idle)),
             flights: Flights::default(),
             lookups: Mutex::default(),
