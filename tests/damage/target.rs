@@ -57,10 +57,6 @@ pub fn fuzz(mut round: impl FnMut(&mut Target, &mut Rng, u64)) {
         "memory since the first round: {:+} bytes, with {tags} purged tags and {prefixes} prefixes",
         target.memory() - baseline
     );
-    println!(
-        "memory since the first round: {:+} bytes",
-        target.memory() + SLACK_BYTES - limit
-    );
 }
 
 impl Target {
